@@ -1,0 +1,47 @@
+"""Did the model really forget? Audits of machine unlearning, with intervals and controls."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ulib.behavior import coverage, select_tests
+    from ulib.causal import fuzz
+    from ulib.errors import UlibError
+    from ulib.membership import Evidence, attack, audit, audit_model
+    from ulib.report import Report
+
+__version__ = "0.1.0"
+__all__ = [
+    "Evidence",
+    "Report",
+    "UlibError",
+    "attack",
+    "audit",
+    "audit_model",
+    "coverage",
+    "fuzz",
+    "select_tests",
+]
+
+# PyTorch takes seconds to import, so each name loads its package on first use.
+_HOMES = {
+    "Evidence": "membership",
+    "Report": "report",
+    "UlibError": "errors",
+    "attack": "membership",
+    "audit": "membership",
+    "audit_model": "membership",
+    "coverage": "behavior",
+    "fuzz": "causal",
+    "select_tests": "behavior",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ulib' has no attribute {name!r}")
+    return getattr(import_module(f"ulib.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

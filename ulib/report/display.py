@@ -1,0 +1,145 @@
+"""One look for every figure, table and computed sentence."""
+
+import base64
+import html
+import io
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+from cycler import cycler
+from matplotlib.figure import Figure
+
+from ulib.report.intervals import Estimate
+
+# Okabe and Ito's palette, then Paul Tol's muted one; both are colour-blind safe.
+BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+INDIGO, WINE, OLIVE, TEAL, PURPLE, ROSE = "#332288", "#882255", "#999933", "#44AA99", "#AA4499", "#CC6677"
+INK, GREY = "#222222", "#8A8A8A"
+PALETTE = [BLUE, ORANGE, GREEN, RED, PINK, SKY, INDIGO, WINE, OLIVE, TEAL, PURPLE, ROSE]
+
+_LOOKS = {
+    "identity": ("Identity", INK),
+    "retrain": ("Retrain", GREEN),
+    "finetune": ("Finetune", BLUE),
+    "randlabel": ("RandLabel", ORANGE),
+    "badteach": ("BadTeach", RED),
+    "scrub": ("SCRUB", PINK),
+    "scrub_r": ("SCRUB+R", WINE),
+    "ssd": ("SSD", SKY),
+    "ssd_ft": ("SSD+FT", INDIGO),
+    "l1_sparse": ("ℓ1-sparse", OLIVE),
+    "ga": ("GA", ROSE),
+    "ga_plus": ("GA+", PURPLE),
+    "neggrad_plus": ("NegGrad+", TEAL),
+    "salun": ("SalUn", "#664400"),
+    "ga_gdr": ("GA+GDR", "#6699CC"),
+    "npo": ("NPO", "#997700"),
+    "logistic": ("Logistic", GREY),
+    "population": ("Population", GREY),
+    "lira_online": ("Online U-LiRA", BLUE),
+    "lira_offline": ("Offline LiRA", SKY),
+    "lira_transfer": ("Transfer LiRA", INDIGO),
+    "rmia": ("RMIA", ORANGE),
+    "update_leak": ("Update leakage", WINE),
+    "ruli_privacy": ("RULI privacy", RED),
+    "ruli_efficacy": ("RULI efficacy", PINK),
+    "retrain_gap": ("Retrain gap", GREEN),
+    "PASS": ("PASS", GREEN),
+    "LEAK": ("LEAK", RED),
+    "INCONCLUSIVE": ("INCONCLUSIVE", GREY),
+}
+
+STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": cycler(color=PALETTE),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titlesize": 11,
+    "grid.color": "#E8E8E8",
+    "figure.figsize": (7.5, 3.8),
+    "figure.constrained_layout.use": True,
+    "font.size": 10,
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+}
+
+
+def use_style() -> None:
+    """Give this notebook's figures the book's style."""
+    mpl.rcParams.update(STYLE)
+
+
+def color(name: str) -> str:
+    """The colour that a method, attack or verdict keeps throughout the book."""
+    return _LOOKS[name][1] if name in _LOOKS else PALETTE[zlib.crc32(name.encode()) % len(PALETTE)]
+
+
+def label(name: str) -> str:
+    """How a method or attack is written in print."""
+    return _LOOKS[name][0] if name in _LOOKS else name
+
+
+def wide_table(
+    table: pd.DataFrame,
+    index: str | Sequence[str],
+    columns: str | Sequence[str] = "metric",
+    formats: str | Mapping[str, str] = ".3f",
+) -> pd.DataFrame:
+    """A results table pivoted for reading, each cell `value [low, high]`.
+
+    `formats` is one format, or one for each metric. Rows and columns keep their order of appearance.
+    """
+    down, across = ([names] if isinstance(names, str) else list(names) for names in (index, columns))
+    cells: dict[tuple[str, ...], dict[str, str]] = {}
+    for row in table.to_dict("records"):
+        spec = formats if isinstance(formats, str) else formats.get(row["metric"], ".3f")
+        estimate = Estimate(row["value"], row["low"], row["high"], row["status"])
+        line = cells.setdefault(tuple(label(str(row[name])) for name in down), {})
+        line[" ".join(label(str(row[name])) for name in across)] = format(estimate, spec)
+    rows = [dict(zip(down, key, strict=True)) | line for key, line in cells.items()]
+    return pd.DataFrame(rows).fillna("–")
+
+
+def png(figure: Figure) -> str:
+    """The figure as a base64 PNG, cut to 256 colours, which is a third of the size and looks the same."""
+    from PIL import Image
+
+    full, small = io.BytesIO(), io.BytesIO()
+    figure.savefig(full, format="png", dpi=130, facecolor="white")
+    image = Image.open(full).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    image.save(small, format="png", optimize=True)
+    return base64.b64encode(small.getvalue()).decode()
+
+
+def table_html(table: pd.DataFrame) -> str:
+    """An escaped HTML table that scrolls sideways on a narrow screen."""
+    named_index = any(name is not None for name in table.index.names)
+    shown = table.reset_index() if named_index else table
+    with pd.option_context("display.max_colwidth", None):
+        body = shown.to_html(index=False, border=0, na_rep="–", float_format="{:.4g}".format, justify="left")
+    return f'<div class="ulib-table" style="overflow-x:auto">{body}</div>'
+
+
+def show(item: Figure | pd.DataFrame, caption: str) -> None:
+    """Display a figure or a table in a notebook, with a plain-text caption that says how to read it."""
+    import matplotlib.pyplot as plt
+    from IPython.display import display
+
+    legend = f'<p class="ulib-caption"><em>{html.escape(caption)}</em></p>'
+    if isinstance(item, Figure):
+        display({"image/png": png(item), "text/plain": caption}, metadata={"image/png": {"alt": caption}}, raw=True)
+        plt.close(item)
+        display({"text/html": legend, "text/plain": caption}, raw=True)
+    else:
+        display({"text/html": table_html(item) + legend, "text/plain": caption}, raw=True)
+
+
+def say(markdown: str) -> None:
+    """Display a computed sentence, so that prose stays true under any parameters. HTML in it stays text."""
+    from IPython.display import display
+
+    display({"text/markdown": markdown.replace("<", "&lt;"), "text/plain": markdown}, raw=True)

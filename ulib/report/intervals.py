@@ -1,0 +1,37 @@
+"""A number with its 95% interval."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+
+class Estimate(NamedTuple):
+    """A value and its interval, NaN where absent. `status` is `ok`, or why there is no value:
+    `unresolved`, `undefined` or `diverged`. Formats as `value [low, high]`."""
+
+    value: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+    status: str = "ok"
+
+    def row(self, metric: str, **labels: Any) -> dict[str, Any]:
+        """This estimate as a row of a results table."""
+        return {**labels, "metric": metric, **self._asdict()}
+
+    def __format__(self, spec: str) -> str:
+        if self.status != "ok":
+            return self.status
+        value, low, high = (format(number, spec or ".3f").replace("-", "−") for number in self[:3])
+        return value if np.isnan(self.low) else f"{value} [{low}, {high}]"
+
+
+def mean_interval(values: ArrayLike, alpha: float = 0.05) -> Estimate:
+    """The mean of independent units with Student's interval, ignoring NaN. One unit gives no interval."""
+    units = np.asarray(values, dtype=float)
+    units = units[~np.isnan(units)]
+    if units.size < 2:
+        return Estimate(float(units[0])) if units.size else Estimate(status="undefined")
+    half = stdtrit(units.size - 1, 1 - alpha / 2) * units.std(ddof=1) / np.sqrt(units.size)
+    return Estimate(float(units.mean()), float(units.mean() - half), float(units.mean() + half))

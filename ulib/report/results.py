@@ -1,0 +1,174 @@
+"""The result of an audit or a study, and the files it is saved as."""
+
+import json
+import math
+import os
+import platform
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+
+import ulib
+from ulib.errors import UlibError
+from ulib.files import write_atomically
+from ulib.report.claims import Claim, claims_table
+from ulib.report.display import STYLE, png, table_html
+
+FORMAT = 1
+PASS, LEAK, INCONCLUSIVE = "PASS", "LEAK", "INCONCLUSIVE"
+MEASURES = ["metric", "value", "low", "high", "status"]
+_ROWS_SHOWN = 100
+
+
+class Picture(NamedTuple):
+    """A report's figure, drawn when it is needed, and how to read it."""
+
+    caption: str
+    draw: Callable[[], Figure]
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Report:
+    """What an audit or a study found.
+
+    Attributes:
+        table: One estimate a row: its labels, then `metric`, `value`, `low`, `high` and `status`.
+        verdict: `PASS`, `LEAK`, `INCONCLUSIVE`, or None where nothing was judged.
+        reasons: Why the verdict is what it is, and what to try next.
+        notes: Limits of the result, and what was not tested.
+        details: Further tables by title. They may name single records, so they stay out of `results.json`.
+    """
+
+    title: str
+    table: pd.DataFrame
+    verdict: str | None = None
+    reasons: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    details: dict[str, pd.DataFrame] = field(default_factory=dict)
+    pictures: list[Picture] = field(default_factory=list)
+    claims: list[Claim] = field(default_factory=list)
+    parameters: dict[str, Any] = field(default_factory=dict)
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        labels = [column for column in self.table if column not in MEASURES]
+        self.table = self.table.reindex(columns=labels + MEASURES).reset_index(drop=True)
+        self.table = self.table.astype(dict.fromkeys(("value", "low", "high"), float))
+        self.table.loc[(self.table["status"] == "ok") & ~np.isfinite(self.table["value"]), "status"] = "undefined"
+        self.provenance = {"versions": _versions(), **self.provenance}
+
+    def plot(self, index: int = 0) -> Figure:
+        """Draw one of the report's figures, by default the main one."""
+        if not 0 <= index < len(self.pictures):
+            raise UlibError(f"This report has {len(self.pictures)} figures, so it cannot draw number {index}.")
+        # Names from users' files must not be read as TeX.
+        with mpl.rc_context({**STYLE, "text.parse_math": False, "axes.formatter.use_mathtext": False}):
+            return self.pictures[index].draw()
+
+    def assert_passed(self) -> None:
+        """Raise AssertionError, with the reasons, unless the verdict is PASS."""
+        __tracebackhide__ = True
+        if self.verdict != PASS:
+            raise AssertionError(str(self) if self.verdict else f"{self.title} gives no verdict to assert.")
+
+    def save(self, directory: str | os.PathLike[str]) -> Path:
+        """Write `results.json`, `report.html` and a CSV file for each of `details`; return the page's path."""
+        folder = Path(directory)
+        results = {
+            "format": FORMAT,
+            "title": self.title,
+            "verdict": self.verdict,
+            "reasons": self.reasons,
+            "notes": self.notes,
+            "parameters": self.parameters,
+            "provenance": self.provenance,
+            "claims": [asdict(claim) for claim in self.claims],
+            "table": [
+                {name: cell for name, cell in row.items() if name in MEASURES or not pd.isna(cell)}
+                for row in self.table.to_dict("records")
+            ],
+        }
+        text = json.dumps(_plain(results), allow_nan=False, ensure_ascii=False, indent=1)
+        write_atomically(folder / "results.json", text.encode())
+        for title, table in self.details.items():
+            name = re.sub(r"\W+", "_", title.lower()).strip("_")
+            write_atomically(folder / f"{name}.csv", _csv(table))
+        write_atomically(folder / "report.html", self._html(page=True).encode())
+        return folder / "report.html"
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Report":
+        """Read a `results.json`, or the folder that holds one. Figures and `details` are not part of it."""
+        file = Path(path) / "results.json" if Path(path).is_dir() else Path(path)
+        try:
+            saved = json.loads(file.read_bytes())
+            version = saved.pop("format")
+            if version == FORMAT:
+                claims = [Claim(**claim) for claim in saved["claims"]]
+                return cls(**saved | {"table": pd.DataFrame(saved["table"]), "claims": claims})
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UlibError(f"{file} is not a results.json that ulib wrote ({error!r}).") from error
+        raise UlibError(f"{file} has format {version}, and this ulib reads format {FORMAT}. Upgrade ulib.")
+
+    def __repr__(self) -> str:
+        heading = f"{self.title}: {self.verdict}" if self.verdict else self.title
+        return "\n".join([heading, *(f"  - {reason}" for reason in self.reasons)])
+
+    def _repr_html_(self) -> str:
+        return self._html(page=False)
+
+    def _html(self, page: bool) -> str:
+        templates = Environment(loader=PackageLoader("ulib.report", "."), autoescape=True)
+        tables = ({"Claims": claims_table(self.claims)} if self.claims else {}) | self.details
+        return templates.get_template("report.html").render(
+            report=self,
+            page=page,
+            pictures=[(png(self.plot(i)), picture.caption) for i, picture in enumerate(self.pictures)],
+            tables=[
+                (title, table_html(table.head(_ROWS_SHOWN)), len(table) - _ROWS_SHOWN)
+                for title, table in tables.items()
+            ],
+            estimates=table_html(self.table),
+            record=json.dumps(_plain({"parameters": self.parameters, **self.provenance}), indent=2),
+        )
+
+
+def publish(report: Report) -> None:
+    """End a study. Under `ulib run` and `ulib book` this saves its results; elsewhere use `report.save`."""
+    if folder := os.environ.get("ULIB_OUT"):
+        report.save(folder)
+
+
+def _versions() -> dict[str, str]:
+    packages = {name: metadata.version(name) for name in ("numpy", "pandas", "torch")}
+    return {"ulib": ulib.__version__, "python": platform.python_version(), **packages}
+
+
+def _plain(item: Any) -> Any:
+    """`item` in the types of strict JSON."""
+    if isinstance(item, np.ndarray | np.generic):
+        return _plain(item.tolist())
+    if isinstance(item, Mapping):
+        return {str(key): _plain(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        return [_plain(value) for value in item]
+    if isinstance(item, float):
+        return item if math.isfinite(item) else None
+    return item if item is None or isinstance(item, str | int) else str(item)
+
+
+def _csv(table: pd.DataFrame) -> bytes:
+    def as_text(cell: Any) -> Any:
+        """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+        return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
+
+    return table.map(as_text).rename(columns=as_text).to_csv(index=False).encode("utf-8-sig")
