@@ -25,4 +25,6 @@ def write_atomically(path: Path, content: bytes) -> None:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise UlibError(f"Cannot write {path}: {error.strerror}. Choose a writable folder with space.") from error
+        raise UlibError(
+            f"Cannot write {path}: {error.strerror}. Choose a writable folder with space."
+        ) from error

@@ -99,7 +99,9 @@ def _map_in_processes(
         while True:
             for position in islice(waiting, 2 * workers - len(running)):
                 first = position < workers
-                running[pool.submit(_work, function, token, packed if first else None, jobs[position])] = position
+                running[pool.submit(_work, function, token, packed if first else None, jobs[position])] = (
+                    position
+                )
             if not running:
                 return
             for future in wait(running, return_when=FIRST_COMPLETED).done:

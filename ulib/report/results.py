@@ -63,13 +63,17 @@ class Report:
         labels = [column for column in self.table if column not in MEASURES]
         self.table = self.table.reindex(columns=labels + MEASURES).reset_index(drop=True)
         self.table = self.table.astype(dict.fromkeys(("value", "low", "high"), float))
-        self.table.loc[(self.table["status"] == "ok") & ~np.isfinite(self.table["value"]), "status"] = "undefined"
+        self.table.loc[(self.table["status"] == "ok") & ~np.isfinite(self.table["value"]), "status"] = (
+            "undefined"
+        )
         self.provenance = {"versions": _versions(), **self.provenance}
 
     def plot(self, index: int = 0) -> Figure:
         """Draw one of the report's figures, by default the main one."""
         if not 0 <= index < len(self.pictures):
-            raise UlibError(f"This report has {len(self.pictures)} figures, so it cannot draw number {index}.")
+            raise UlibError(
+                f"This report has {len(self.pictures)} figures, so it cannot draw number {index}."
+            )
         # Names from users' files must not be read as TeX.
         with mpl.rc_context({**STYLE, "text.parse_math": False, "axes.formatter.use_mathtext": False}):
             return self.pictures[index].draw()
