@@ -1,0 +1,28 @@
+"""The distance from each point to its nearest test, without the matrix of all distances."""
+
+import torch
+from torch import Tensor
+
+_BLOCK_CELLS = 2**22
+
+
+def nearest(points: Tensor, tests: Tensor) -> tuple[Tensor, Tensor]:
+    """For each row of `points`, the Euclidean distance to the closest row of `tests`, and that row's index.
+
+    With no tests, distances are infinite and indices −1.
+    """
+    distances = points.new_full((len(points),), torch.inf)
+    indices = torch.full((len(points),), -1, device=points.device)
+    if not len(tests):
+        return distances, indices
+    # Centring keeps the expanded square below from cancelling when the points lie far from the origin.
+    centre = tests.mean(0)
+    centred = tests - centre
+    norms = centred.square().sum(1)
+    rows = max(1, _BLOCK_CELLS // max(tests.shape))
+    for start in range(0, len(points), rows):
+        block = slice(start, start + rows)
+        indices[block] = torch.addmm(norms, points[block] - centre, centred.T, alpha=-2).argmin(1)
+        # The winner's distance is taken directly, so a point that is a test is at exactly zero.
+        distances[block] = torch.linalg.vector_norm(points[block] - tests[indices[block]], dim=1)
+    return distances, indices
