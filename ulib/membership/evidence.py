@@ -1,0 +1,260 @@
+"""What a fleet of models said about each example before and after unlearning: the input of every attack."""
+
+import io
+import os
+import zipfile
+import zlib
+from dataclasses import dataclass, fields, replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ulib.errors import UlibError, unknown
+from ulib.files import write_atomically
+
+OUT, RETAIN, FORGET, UNOBSERVED = 0, 1, 2, -1
+FORMAT = 1
+SIGNALS = ("logit", "log_prob", "score")
+MAX_CELLS = 100_000_000
+_MAX_BYTES = 8 * 2**30
+
+# m: models, e: examples, c: classes.
+_AXES = {
+    "original": "me",
+    "unlearned": "me",
+    "role": "me",
+    "retrained": "me",
+    "example_id": "e",
+    "label": "e",
+    "group": "m",
+    "original_probs": "mec",
+    "unlearned_probs": "mec",
+    "accuracy": "m",
+    "retrained_accuracy": "m",
+}
+_REQUIRED = ("original", "unlearned", "role")
+_NAMES = ("example_id", "label", "group")
+_AXIS_NAMES = {"m": "models", "e": "examples", "c": "classes"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evidence:
+    """Signals of many models on many examples, before and after unlearning.
+
+    Attributes:
+        original: `[models, examples]`, the signal before unlearning. Higher means more confident.
+        unlearned: The same after unlearning.
+        role: What each model did with each example: `OUT` (0, never trained on), `RETAIN` (1),
+            `FORGET` (2), or `UNOBSERVED` (−1, where the signals are ignored and may be NaN).
+        signal: `logit` for log(p / (1 − p)), `log_prob` for log p, or any other `score`.
+        retrained: The signal of models trained on the retained examples alone, from independent seeds.
+        example_id: A name for each example.
+        label: The class of each example.
+        group: A name for each model. Models with the same one are held out and resampled together.
+        original_probs: `[models, examples, classes]`, the posteriors before unlearning.
+        unlearned_probs: The same after unlearning.
+        accuracy: Test accuracy of each unlearned model, from 0 to 1.
+        retrained_accuracy: Test accuracy of each retrained model.
+    """
+
+    original: np.ndarray
+    unlearned: np.ndarray
+    role: np.ndarray
+    signal: str = "score"
+    retrained: np.ndarray | None = None
+    example_id: np.ndarray | None = None
+    label: np.ndarray | None = None
+    group: np.ndarray | None = None
+    original_probs: np.ndarray | None = None
+    unlearned_probs: np.ndarray | None = None
+    accuracy: np.ndarray | None = None
+    retrained_accuracy: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        if self.signal not in SIGNALS:
+            raise unknown("signal", self.signal, SIGNALS)
+        sizes: dict[str, int] = {}
+        for name in _AXES:
+            if name in _REQUIRED or getattr(self, name) is not None:
+                array = _as_array(name, getattr(self, name))
+                _check_shape(name, array, sizes)
+                object.__setattr__(self, name, array)
+        if not 0 < self.role.size <= MAX_CELLS:
+            raise UlibError(
+                f"Evidence holds from 1 to {MAX_CELLS:,} observations, and this has {self.models:,} models "
+                f"by {self.examples:,} examples."
+            )
+        self._check_values()
+
+    @property
+    def models(self) -> int:
+        """The number of models."""
+        return self.role.shape[0]
+
+    @property
+    def examples(self) -> int:
+        """The number of examples."""
+        return self.role.shape[1]
+
+    def subset(
+        self, *, models: ArrayLike | slice | None = None, examples: ArrayLike | slice | None = None
+    ) -> "Evidence":
+        """The evidence on some models and examples, each given as positions, a mask or a slice."""
+        picks = {"m": models, "e": examples}
+        arrays = self._arrays()
+        for name in arrays:
+            for position, axis in enumerate(_AXES[name]):
+                if picks.get(axis) is not None:
+                    kept = positions(picks[axis], arrays[name].shape[position], _AXIS_NAMES[axis])
+                    arrays[name] = arrays[name].take(kept, axis=position)
+        return replace(self, **arrays)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write an `.npz` file, without pickle, and return its path."""
+        file = Path(path)
+        if file.suffix.lower() != ".npz":
+            raise UlibError(f"Evidence is saved as NumPy arrays, so name the file {file.stem}.npz.")
+        buffer = io.BytesIO()
+        np.savez_compressed(buffer, format=FORMAT, signal=self.signal, **self._arrays())
+        write_atomically(file, buffer.getvalue())
+        return file
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Evidence":
+        """Read an `.npz` file, or a table with the columns `model, example, role, original, unlearned`."""
+        file = Path(path).expanduser()
+        if not file.is_file():
+            raise UlibError(f"There is no file {file}. Give the path of an .npz file or a table.")
+        if file.suffix.lower() in (".npz", ".npy"):
+            return cls(**_read_arrays(file))
+        from ulib.data.tables import read_table
+        from ulib.membership.evidence_table import arrays_from_table
+
+        return cls(**arrays_from_table(read_table(file)))
+
+    def __repr__(self) -> str:
+        optional = [field.name for field in fields(self)[4:] if getattr(self, field.name) is not None]
+        extras = f", with {', '.join(optional)}" if optional else ""
+        return f"Evidence({self.models} models × {self.examples} examples, signal {self.signal}{extras})"
+
+    def _arrays(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _AXES if getattr(self, name) is not None}
+
+    def _check_values(self) -> None:
+        arrays = self._arrays()
+        queried = (self.role == OUT) | (self.role == FORGET)
+        for name, array in arrays.items():
+            if _AXES[name].startswith("me") and name != "role":
+                missing = np.isnan(array).reshape(*self.role.shape, -1).any(axis=2) & queried
+                if missing.any():
+                    model, example = np.argwhere(missing)[0]
+                    raise UlibError(
+                        f"{name} is NaN for model {model}, example {example} ({missing.sum():,} such cells). "
+                        "Give a cell without a measurement the role -1, and leave out models that diverged."
+                    )
+            if name.endswith(("_probs", "accuracy")) and ((array < -1e-3) | (array > 1 + 1e-3)).any():
+                raise UlibError(f"{name} must hold fractions from 0 to 1, not logits or percentages.")
+        if ("original_probs" in arrays) != ("unlearned_probs" in arrays):
+            raise UlibError("Give both original_probs and unlearned_probs, or neither.")
+        if self.signal == "log_prob" and (self.unlearned[queried] > 1e-3).any():
+            raise UlibError(
+                "A log_prob signal cannot be positive. If these are losses, store minus the loss."
+            )
+
+
+def positions(chosen: Any, count: int, what: str) -> np.ndarray:
+    """Positions, a mask or a slice, as positions among `count`."""
+    try:
+        if not isinstance(chosen, slice):
+            chosen = np.asarray(chosen) if len(chosen) else slice(0)
+        return np.arange(count)[chosen].ravel()
+    except (IndexError, TypeError) as error:
+        raise UlibError(
+            f"Choose among the {count} {what} by positions, a mask or a slice: {error}."
+        ) from error
+
+
+def _as_array(name: str, values: Any) -> np.ndarray:
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.double() if values.is_floating_point() else values
+    try:
+        array = np.asarray(values)
+        if name in _NAMES:
+            return array.astype(str) if array.dtype.kind in "OS" else array
+        if name == "role":
+            return _as_roles(array)
+        if array.dtype.kind == "c":
+            raise TypeError("it is complex")
+        return array.astype(np.float32 if name.endswith("_probs") else np.float64, copy=False)
+    except UlibError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise UlibError(f"{name} must be a rectangular array of numbers: {error}.") from error
+
+
+def _as_roles(array: np.ndarray) -> np.ndarray:
+    valid = np.isin(array, (OUT, RETAIN, FORGET, UNOBSERVED)) & (array.dtype.kind in "iuf")
+    if not valid.all():
+        raise UlibError(
+            f"role holds {array[~valid].tolist()[0]!r}. Use 0 for never trained on, 1 for retained, "
+            "2 for forgotten and -1 for not observed."
+        )
+    return array.astype(np.int8, copy=False)
+
+
+def _check_shape(name: str, array: np.ndarray, sizes: dict[str, int]) -> None:
+    axes = _AXES[name]
+    if array.ndim != len(axes) or array.shape != tuple(map(sizes.setdefault, axes, array.shape)):
+        expected = ", ".join(f"{sizes.get(axis, '')} {_AXIS_NAMES[axis]}".strip() for axis in axes)
+        raise UlibError(f"{name} must have the shape [{expected}], not {list(array.shape)}.")
+
+
+def _read_arrays(file: Path) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        if size > _MAX_BYTES:
+            raise ValueError(
+                f"it unpacks to {size / 2**30:.0f} GB, and the limit is {_MAX_BYTES // 2**30} GB"
+            )
+        with np.load(file, allow_pickle=False) as saved:
+            stored = {key.strip().lower(): key for key in saved.files}
+            known = [name for name in (*_AXES, "signal", "format") if name in stored]
+            arrays = {name: saved[stored[name]] for name in known}
+    except (
+        OSError,
+        ValueError,
+        EOFError,
+        MemoryError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise UlibError(
+            f"Cannot read {file} ({error}). Save it with numpy.savez, as arrays of numbers or strings: "
+            "arrays of Python objects need pickle, which ulib never loads."
+        ) from error
+    version = np.ravel(arrays.pop("format", FORMAT)).tolist()
+    if version != [FORMAT]:
+        raise UlibError(f"{file} has format {version}, and this ulib reads format {FORMAT}. Upgrade ulib.")
+    check_names(list(stored), _REQUIRED, (*_AXES, "signal", "format"), "array")
+    if "signal" in arrays:
+        arrays["signal"] = "".join(np.ravel(arrays["signal"]).astype(str)[:3]).lower()
+    return arrays
+
+
+def check_names(found: list[str], required: tuple[str, ...], known: tuple[str, ...], kind: str) -> None:
+    """Refuse a missing name, and a misspelt one, which would otherwise drop an input in silence."""
+    absent = [name for name in known if name not in found]
+    for name in found:
+        if name not in known and (nearest := get_close_matches(name, absent, n=1, cutoff=0.85)):
+            raise UlibError(f"Unknown {kind} {name!r}. Did you mean {nearest[0]!r}? Rename or remove it.")
+    if missing := [name for name in required if name not in found]:
+        raise UlibError(
+            f"The evidence has no {kind} {missing[0]!r}. It needs {', '.join(required)}, "
+            f"and has {', '.join(found[:20]) or 'nothing'}."
+        )
