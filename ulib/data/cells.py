@@ -1,6 +1,8 @@
 """Columns of text to numbers, without guessing: what could mean two things is refused."""
 
 import re
+import unicodedata
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -66,6 +68,7 @@ def typed_table(
             if not marks[name]:
                 _refuse_spoilt_numbers(values, np.bincount(codes), refuse)
             typed = _text(values)
+            _warn_of_respellings(name, typed)
         table[name] = typed.take(codes).reset_index(drop=True)
     return pd.DataFrame(table)
 
@@ -133,3 +136,18 @@ def _text(values: np.ndarray) -> pd.Series:
     text = pd.Series(np.where(missing, np.nan, values).tolist())
     truths = [{"true": True, "false": False}.get(value.lower(), np.nan) for value in values]
     return pd.Series(truths) if (pd.isna(truths) == missing).all() else text
+
+
+def _warn_of_respellings(name: str, categories: pd.Series) -> None:
+    """Text is never altered, but `Male` beside `male` in a short list of categories is seldom meant."""
+    spellings: dict[str, str] = {}
+    for value in categories if len(categories) <= 20 else ():
+        if isinstance(value, str) and len(value) > 2:
+            first = spellings.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip("."), value)
+            if first != value:
+                warnings.warn(
+                    f"Column {name!r} holds both {first!r} and {value!r}, which are read as two values. "
+                    "If they are one, spell it one way.",
+                    stacklevel=2,
+                )
+                return

@@ -90,7 +90,7 @@ def _tidy(cell: str) -> str:
 def _check_size(file: Path, size: int) -> None:
     if size > MAX_TEXT_BYTES:
         raise UlibError(
-            f"{file.name} holds {size / 2**20:,.0f} MB of text, and the limit is {MAX_TEXT_BYTES // 2**20} MB. "
+            f"{file.name} holds {size >> 20:,} MB of text, and the limit is {MAX_TEXT_BYTES >> 20} MB. "
             "Save it as Parquet, or take a sample of its rows."
         )
 
@@ -264,7 +264,10 @@ def _header_and_body(rows: list[_Row], where: str) -> tuple[_Row, list[_Row]]:
         set_apart = following.line > row.line + 1 or len(row.cells) < width - 1
         return row.filled < usual and (2 * row.filled <= usual or set_apart)
 
-    rows = [row for row in rows if not is_comment(row)]
+    def is_rule(row: _Row) -> bool:
+        return row.cells[0][:1] in "-=_`" and not "".join(row.cells).strip("-=_`")
+
+    rows = [row for row in rows if not is_comment(row) and not is_rule(row)] or rows
     start = next((i for i in range(len(rows) - 1) if not is_title(rows[i], rows[i + 1])), len(rows) - 1)
     header = rows[start]
     body = [row for row in rows[start + 1 :] if row.cells != header.cells]
