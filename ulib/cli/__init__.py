@@ -1,0 +1,50 @@
+"""The `ulib` command. Commands import what they need when they run, so that `--help` is instant."""
+
+import io
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+import ulib
+from ulib.cli import studies
+from ulib.cli.outcome import guarded
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+app.command(cls=studies.PairedOption)(guarded(studies.run))
+app.command("list")(guarded(studies.list_studies))
+for _name in ("attack", "fuzz", "bench"):
+    if find_spec(f"ulib.cli.{_name}"):
+        app.command(_name)(guarded(getattr(import_module(f"ulib.cli.{_name}"), _name)))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"ulib {ulib.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Did the model really forget? Run the book's studies, or audit a model of your own.
+
+    Exit status: 0 done or PASS, 1 LEAK, 2 could not run, 3 INCONCLUSIVE.
+    """
+
+
+def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe has no ε or ±
+        sys.stdout.reconfigure(errors="replace")
+    app(args=arguments, prog_name="ulib")

@@ -1,0 +1,46 @@
+"""How a command ends: 0 done or PASS, 1 LEAK, 2 could not run, 3 INCONCLUSIVE."""
+
+import functools
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import typer
+
+from ulib.errors import UlibError
+
+if TYPE_CHECKING:
+    from ulib.report import Report
+
+_STATUS = {None: 0, "PASS": 0, "LEAK": 1, "INCONCLUSIVE": 3}
+_COULD_NOT_RUN, _INTERRUPTED = 2, 130
+
+
+def finish(report: "Report", out: Path) -> NoReturn:
+    """Save the report in `out`, print its verdict and reasons, and exit with the verdict's status."""
+    page = report.save(out)
+    typer.echo(f"{report}\nReport: {page}")
+    raise typer.Exit(_STATUS[report.verdict])
+
+
+def guarded(command: Callable[..., Any]) -> Callable[..., None]:
+    """Python's own status for a crash is 1, which a script would take for LEAK."""
+
+    @functools.wraps(command)
+    def run(*arguments: Any, **options: Any) -> None:
+        try:
+            command(*arguments, **options)
+        except (typer.Exit, typer.BadParameter):
+            raise
+        except UlibError as error:
+            typer.echo(f"Error: {error}", err=True)
+            raise typer.Exit(_COULD_NOT_RUN) from None
+        except KeyboardInterrupt:
+            typer.echo("Interrupted. Finished models stay in the cache for the next run.", err=True)
+            raise typer.Exit(_INTERRUPTED) from None
+        except (Exception, SystemExit):
+            typer.echo(traceback.format_exc(), err=True, nl=False)
+            raise typer.Exit(_COULD_NOT_RUN) from None
+
+    return run

@@ -1,0 +1,83 @@
+"""`ulib book`, `run`, `list` and `init`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from ulib.errors import UlibError
+
+Scale = Annotated[
+    str | None, typer.Option(metavar="S", help="quick (the default; no download), laptop or paper.")
+]
+Device = Annotated[str | None, typer.Option(metavar="D", help="cpu, cuda or mps. Default: the best here.")]
+Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Processes. Default: one a core.")]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Train on this Dask cluster.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be trained, and for how long.")]
+
+
+class PairedOption(TyperCommand):
+    """Reads `-p NAME VALUE` as `-p NAME=VALUE`, since typer cannot repeat an option that takes two values."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        waiting, joined = list(args), []
+        while waiting:
+            joined.append(waiting.pop(0))
+            if joined[-1] in ("-p", "--parameter") and len(waiting) > 1 and "=" not in waiting[0]:
+                has_value = waiting[1] != "-p" and not waiting[1].startswith("--")
+                joined.append(f"{waiting.pop(0)}={waiting.pop(0)}" if has_value else waiting.pop(0))
+        return super().parse_args(ctx, joined)
+
+
+def run(
+    study: Annotated[str, typer.Argument(metavar="STUDY", help="A name from `ulib list`, or a notebook.")],
+    scale: Scale = None,
+    parameter: Annotated[
+        list[str] | None,
+        typer.Option("-p", "--parameter", metavar="NAME VALUE", help="Set a parameter; a list is a,b,c."),
+    ] = None,
+    chapter: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Start from this chapter's values; see `ulib list`.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: results/STUDY.")] = None,
+    device: Device = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Run one study, and save its notebook, report.html and results.json."""
+    from ulib.studies.catalog import prepare
+
+    prepared = prepare(study, scale, dict(map(_pair, parameter or [])), variant=chapter)
+    environment = _environment(device, workers, scheduler)
+
+    from ulib.studies import run as runs
+
+    if dry_run:
+        typer.echo(runs.dry_run(prepared, environment))
+        return
+    folder = out or Path("results", prepared.name)
+    runs.run(prepared, folder, environment)
+    typer.echo(f"Report: {folder / 'report.html'}")
+
+
+def list_studies(
+    study: Annotated[str | None, typer.Argument(metavar="[STUDY]", help="A study, or a notebook.")] = None,
+) -> None:
+    """List the studies, or one study's parameters at each scale."""
+    from ulib.studies.listing import describe, overview
+
+    typer.echo(describe(study) if study else overview())
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise UlibError(f"-p {name} lacks a value. Write: -p {name} VALUE")
+    return name, value
+
+
+def _environment(device: str | None, workers: int | None, scheduler: str | None) -> dict[str, str]:
+    asked = {"ULIB_DEVICE": device, "ULIB_WORKERS": workers, "ULIB_SCHEDULER": scheduler}
+    return {name: str(value) for name, value in asked.items() if value is not None}

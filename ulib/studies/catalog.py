@@ -1,0 +1,134 @@
+"""The studies that come with ulib, and the chapters that each makes at a scale."""
+
+import hashlib
+import json
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from nbformat import NotebookNode
+
+from ulib.errors import UlibError, require, unknown
+from ulib.studies.parameters import declared, fill, values
+
+STUDIES = (
+    "first_audit",
+    "vision_benchmarks",
+    "ruli_games",
+    "ruli_text",
+    "causal_fuzzing",
+    "behavior_coverage",
+    "behavior_driving",
+)
+SCALES = ("quick", "laptop", "paper")
+EXTRAS = {"ruli_text": ("transformers", "text"), "behavior_driving": ("highway_env", "driving")}
+
+# A wheel carries notebooks/ and book/ inside the package; a checkout has them beside it.
+_PACKAGE = Path(__file__).resolve().parents[1]
+ROOT = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """One run of a notebook, with its parameters filled in."""
+
+    name: str
+    source: Path
+    scale: str | None
+    notebook: NotebookNode
+
+    @property
+    def study(self) -> str:
+        return self.source.stem
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes when the text, the code or a parameter does."""
+        cells = [[cell.cell_type, cell.source] for cell in self.notebook.cells]
+        return hashlib.sha256(json.dumps(cells).encode()).hexdigest()
+
+
+def chapters(study: str, scale: str) -> list[Chapter]:
+    """The book's runs of a study at a scale: usually one, or one for each dataset."""
+    variants = _settings(study, scale).get("chapters", {})
+    return [prepare(study, scale, variant=name) for name in variants or [None]]
+
+
+def prepare(
+    study: str, scale: str | None, changes: Mapping[str, Any] | None = None, *, variant: str | None = None
+) -> Chapter:
+    """A study's name or a notebook's path, with a scale's values and then `changes` filled in."""
+    source = _locate(study)
+    name, notebook = source.stem, read_notebook(source)
+    if scale is None and study in STUDIES:
+        scale = "quick"
+    settings = _settings(name, scale) if scale else {}
+    chosen = dict(settings.get("parameters", {}))
+    if variant is not None:
+        variants = {_chapter_name(name, key): one for key, one in settings.get("chapters", {}).items()}
+        name = _chapter_name(name, variant)
+        if name not in variants:
+            raise unknown(f"chapter at {scale or 'this'} scale", name, variants)
+        chosen |= variants[name].get("parameters", {})
+        _retitle(notebook, variants[name].get("title"))
+    if scale and study not in STUDIES and source.stem in STUDIES:
+        # A copy made by `ulib init` may hold another scale's values, and may have dropped parameters.
+        chosen = values(read_notebook(_locate(source.stem))) | chosen
+        chosen = {key: value for key, value in chosen.items() if key in declared(notebook)}
+    fill(notebook, chosen | dict(changes or {}))
+    return Chapter(name, source, scale, notebook)
+
+
+def require_extra(study: str) -> None:
+    """Say how to install what a study needs, before any work and without importing it."""
+    if study in EXTRAS and find_spec(EXTRAS[study][0]) is None:
+        require(*EXTRAS[study])
+
+
+def read_notebook(path: Path) -> NotebookNode:
+    try:
+        return nbformat.reads(path.read_text(encoding="utf-8-sig"), as_version=4)
+    except OSError as error:
+        raise UlibError(f"Cannot read the notebook {path}: {error.strerror}.") from error
+    except (ValueError, AttributeError, TypeError, nbformat.ValidationError) as error:
+        raise UlibError(f"{path} is not a Jupyter notebook. Save it from Jupyter as .ipynb.") from error
+
+
+def title(notebook: NotebookNode) -> str:
+    cell = _title_cell(notebook)
+    return cell.source.partition("\n")[0].removeprefix("# ").strip() if cell else ""
+
+
+def _title_cell(notebook: NotebookNode) -> NotebookNode | None:
+    prose = (cell for cell in notebook.cells if cell.cell_type == "markdown")
+    return next((cell for cell in prose if cell.source.startswith("# ")), None)
+
+
+def _retitle(notebook: NotebookNode, text: str | None) -> None:
+    if text and (cell := _title_cell(notebook)):
+        cell.source = f"# {text}\n" + cell.source.partition("\n")[2]
+
+
+def _chapter_name(study: str, variant: str) -> str:
+    return variant if variant.startswith(study) else f"{study}_{variant}"
+
+
+def _locate(study: str) -> Path:
+    if study in STUDIES:
+        return ROOT / "notebooks" / f"{study}.ipynb"
+    if study.endswith(".ipynb") or Path(study).is_file():
+        return Path(study).expanduser()
+    raise unknown("study", study, STUDIES)
+
+
+def _settings(study: str, scale: str) -> dict[str, Any]:
+    if scale not in SCALES:
+        raise unknown("scale", scale, SCALES)
+    if scale != "quick" and study not in STUDIES:
+        raise UlibError(f"Only ulib's studies have a {scale} scale. Set this notebook's parameters with -p.")
+    path = ROOT / "book" / "chapters" / f"{study}.toml"
+    return tomllib.loads(path.read_text(encoding="utf-8")).get(scale, {}) if path.exists() else {}

@@ -1,0 +1,41 @@
+"""The kernel that runs a study: IPython's, but it takes its workers with it when its client is killed."""
+
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+
+def stop_descendants(process: psutil.Process) -> None:
+    with suppress(psutil.Error):
+        for child in process.children(recursive=True):
+            with suppress(psutil.Error):
+                child.terminate()
+
+
+def _follow(client: int) -> None:
+    with suppress(psutil.Error):
+        process = psutil.Process(client)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
+    stop_descendants(psutil.Process())
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    # IPython's own watch on its parent would exit first, and leave the workers running.
+    os.environ.pop("JPY_PARENT_PID", None)
+    threading.Thread(target=_follow, args=(int(sys.argv.pop(1)),), daemon=True).start()
+
+    from ipykernel.kernelapp import launch_new_instance
+
+    # As in JupyterLab, the user's modules come after the standard library and before installed packages.
+    installed = [
+        i for i, folder in enumerate(sys.path) if folder.endswith(("site-packages", "dist-packages"))
+    ]
+    sys.path.insert(min(installed, default=0), str(Path.cwd()))
+    launch_new_instance()
