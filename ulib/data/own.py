@@ -1,0 +1,217 @@
+"""A user's examples, from memory or from files, as a `Dataset`."""
+
+import json
+import os
+import warnings
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ulib.data.dataset import Dataset
+from ulib.data.photos import check_size, decode_images, images_by_class
+from ulib.data.tables import find_column, read_table
+from ulib.errors import UlibError
+
+_INPUT_NAMES = ("x", "images", "image", "img", "inputs", "features", "data", "arr_0")
+_LABEL_NAMES = ("label", "labels", "fine_label", "target", "targets", "class", "y", "arr_1")
+_MAX_CATEGORIES = 100
+
+
+def as_dataset(data: Any, *, name: str = "data", outputs: int | None = None) -> Dataset:
+    """`(x, y)` as arrays or tensors, or a torch `Dataset` of such pairs, as a `Dataset`.
+
+    Inputs keep their shape. Labels may be strings or have gaps: they are numbered from 0 in sorted order,
+    unless they already index a model's `outputs`. A torch `Dataset` is read once, so a random transform in
+    it is drawn once.
+    """
+    if isinstance(data, Dataset):
+        return data
+    x, labels = examples(data, name)
+    if outputs and labels.dtype.kind == "i" and labels.min() >= 0 and labels.max() < outputs:
+        return Dataset(name, x, torch.from_numpy(labels), tuple(map(str, range(outputs))))
+    classes, y = np.unique(labels, return_inverse=True)
+    if len(classes) < 2 or len(classes) > max(len(y) / 2, 10):
+        raise UlibError(
+            f"{name} has {len(classes):,} different labels among {len(y):,} examples. "
+            "ulib audits classifiers: give at least two classes, with several examples of each."
+        )
+    return Dataset(name, x, torch.from_numpy(y.astype(np.int64)), tuple(map(str, classes.tolist())))
+
+
+def read_dataset(path: str | os.PathLike[str]) -> Dataset:
+    """Read a folder of images by class, an `.npz` file, or a table (Parquet, CSV, TSV or xlsx).
+
+    A table's labels are in the column `label`, `target`, `class` or `y`, else in its last. Its other
+    columns are standardised or one-hot encoded, unless one of them holds images.
+    """
+    source = Path(path).expanduser()
+    if source.is_dir():
+        files, labels = images_by_class(source)
+        pair = (decode_images(files, source.name), labels)
+    elif source.suffix.lower() in (".npz", ".npy"):
+        pair = _from_arrays(source)
+    else:
+        pair = _from_table(source)
+    return as_dataset(pair, name=source.resolve().name)
+
+
+def examples(data: Any, name: str) -> tuple[torch.Tensor, np.ndarray]:
+    """The inputs in `data`, and its labels as whole numbers or strings."""
+    if isinstance(data, Dataset):
+        return data.x, data.y.numpy()
+    if isinstance(data, torch.utils.data.DataLoader):
+        data = data.dataset
+    try:
+        if isinstance(data, torch.utils.data.Dataset):
+            data = _collated(data)
+        if not isinstance(data, tuple | list) or len(data) != 2:
+            raise TypeError(f"it is a {type(data).__name__}")
+        x, labels = _as_tensor(data[0]), np.asarray(data[1].cpu() if torch.is_tensor(data[1]) else data[1])
+        if x.ndim == 0 or labels.ndim == 0:
+            raise TypeError("it is a single example")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UlibError(
+            f"{name} must be a pair (x, y), where x is an array of numbers with one row an example, "
+            f"or a torch Dataset of such examples, all of one shape ({error})."
+        ) from error
+    if len(x) != len(labels) or not len(x):
+        raise UlibError(f"{name} has {len(x):,} inputs and {len(labels):,} labels. Give each input a label.")
+    if x.is_floating_point() and not (finite := x.isfinite().reshape(len(x), -1).all(1)).all():
+        raise UlibError(f"Example {finite.int().argmin()} of {name} holds NaN or infinity. Fill or drop it.")
+    return x, _as_labels(labels, name)
+
+
+def _collated(data: Any) -> tuple[torch.Tensor, list[Any]]:
+    # A fixed draw of any random transform keeps the data, and so the stored models, the same between runs.
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        streamed = isinstance(data, torch.utils.data.IterableDataset)
+        pairs = list(data) if streamed else [data[row] for row in range(len(data))]
+    if any(not isinstance(pair, tuple | list) or len(pair) != 2 for pair in pairs):
+        raise TypeError("its items are not pairs")
+    labels = [label.tolist() if torch.is_tensor(label) else label for _, label in pairs]
+    return torch.stack([_as_tensor(x) for x, _ in pairs]), labels
+
+
+def _as_tensor(values: Any) -> torch.Tensor:
+    if isinstance(values, pd.DataFrame):
+        values = values.to_numpy(dtype=np.float32)
+    x = values.detach().cpu() if torch.is_tensor(values) else torch.from_numpy(np.array(values, order="C"))
+    if x.is_floating_point() or x.dtype == torch.bool:
+        return x.float()
+    return x if x.dtype == torch.uint8 else x.long()
+
+
+def _as_labels(labels: np.ndarray, name: str) -> np.ndarray:
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
+        labels = labels.argmax(1)
+    if labels.ndim != 1:
+        raise UlibError(
+            f"The labels of {name} have the shape {list(labels.shape)}. Give one class an example."
+        )
+    if (missing := pd.isna(labels)).any():
+        raise UlibError(f"Example {missing.argmax()} of {name} has no label. Label it, or drop it.")
+    if labels.dtype.kind == "O":
+        labels = np.array(labels.tolist())
+    if labels.dtype.kind == "f" and (fraction := labels % 1 != 0).any():
+        raise UlibError(
+            f"{name} has the label {labels[fraction][0]}. ulib audits classifiers, so labels are whole "
+            "numbers or strings."
+        )
+    return labels.astype(np.int64 if labels.dtype.kind in "biuf" else str)
+
+
+def _first(names: Sequence[str], wanted: Sequence[str]) -> str | None:
+    for name in wanted:
+        with suppress(UlibError):
+            return find_column(names, name)
+    return None
+
+
+def _from_arrays(file: Path) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            check_size(file.name, sum(member.file_size for member in archive.infolist()))
+        with np.load(file, allow_pickle=False) as saved:
+            x, y = (_pooled(saved, names) for names in (_INPUT_NAMES, _LABEL_NAMES))
+    except UlibError:
+        raise
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise UlibError(
+            f"Cannot read {file.name} ({error}). Save it with numpy.savez(path, x=x, y=y), as arrays of "
+            "numbers or strings: arrays of Python objects need pickle, which ulib never loads."
+        ) from error
+    if x.ndim == 3:
+        x = x[:, None]
+    elif x.ndim == 4 and x.shape[3] in (1, 3) and x.shape[1] not in (1, 3):
+        x = x.transpose(0, 3, 1, 2)
+    return (x.astype(np.float32) if x.dtype.kind in "iu" and x.dtype != np.uint8 else x), y
+
+
+def _pooled(saved: Mapping[str, np.ndarray], names: Sequence[str]) -> np.ndarray:
+    """The array with one of these names, or its training, validation and test parts together."""
+    stored = list(saved)
+    if whole := _first(stored, names):
+        return saved[whole]
+    parts = [
+        _first(stored, [spelling for name in names for spelling in (name + split, split + name)])
+        for split in ("train", "val", "test")
+    ]
+    if not any(parts):
+        raise UlibError(f"The file has the arrays {stored}. Call the inputs x and the labels y.")
+    return np.concatenate([saved[part] for part in parts if part])
+
+
+def _from_table(file: Path) -> tuple[np.ndarray, np.ndarray]:
+    table = read_table(file)
+    label = _first(list(table), _LABEL_NAMES)
+    if label is None:
+        label = table.columns[-1]
+        warnings.warn(f"No column is called 'label', so the last, {label!r}, is the label.", stacklevel=3)
+    labels = _class_names(file, label, table.pop(label).to_numpy())
+    for name, column in table.items():
+        if isinstance(column.iloc[0], dict | bytes):
+            images = [cell.get("bytes") if isinstance(cell, dict) else cell for cell in column]
+            return decode_images(images, f"column {name!r} of {file.name}"), labels
+    features = [_encoded(str(name), column) for name, column in table.items()]
+    if not any(feature.shape[1] for feature in features):
+        raise UlibError(f"{file.name} has no column of numbers or categories beside {label!r}.")
+    return np.hstack(features).astype(np.float32), labels
+
+
+def _class_names(file: Path, label: str, labels: np.ndarray) -> np.ndarray:
+    """The names that a Parquet file from the Hugging Face hub gives its numbered labels."""
+    import pyarrow.parquet as pq
+
+    try:
+        names = json.loads(pq.read_schema(file).metadata[b"huggingface"])["info"]["features"][label]["names"]
+        return np.array([names[number] if number >= 0 else None for number in labels])
+    except (ValueError, TypeError, LookupError, OSError):
+        return labels
+
+
+def _encoded(name: str, column: pd.Series) -> np.ndarray:
+    if isinstance(column.iloc[0], np.ndarray):
+        try:
+            return np.stack(list(column)).astype(np.float32)
+        except (ValueError, TypeError) as error:
+            raise UlibError(f"Column {name!r} must hold equally many numbers in every row.") from error
+    if not pd.api.types.is_numeric_dtype(column):
+        if column.nunique() <= _MAX_CATEGORIES:
+            return pd.get_dummies(column).to_numpy(dtype=np.float32)
+        warnings.warn(f"Column {name!r} is left out: it has over {_MAX_CATEGORIES} categories.", stacklevel=4)
+        return np.empty((len(column), 0))
+    numbers = column.astype(float)
+    numbers = numbers.fillna(numbers.median() if numbers.notna().any() else 0).to_numpy()
+    if np.isinf(numbers).any():
+        raise UlibError(f"Column {name!r} holds infinity. Correct the value, or leave it empty.")
+    return ((numbers - numbers.mean()) / (numbers.std() or 1))[:, None]
