@@ -1,11 +1,26 @@
 """Membership audits: schedules of shadow models give `Evidence`, and attacks are functions of it."""
 
+from ulib.membership.attacks import play
+from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import FORGET, OUT, RETAIN, UNOBSERVED, Evidence
+from ulib.membership.logistic import logistic_accuracy
+from ulib.membership.offline import offline_lira, offline_rmia
+from ulib.membership.roc import plot_roc
+from ulib.membership.verdict import Limits, Verdict, decide
 
 __all__ = [
     "FORGET",
     "OUT",
     "RETAIN",
     "UNOBSERVED",
+    "Decisions",
     "Evidence",
+    "Limits",
+    "Verdict",
+    "decide",
+    "logistic_accuracy",
+    "offline_lira",
+    "offline_rmia",
+    "play",
+    "plot_roc",
 ]

@@ -1,0 +1,205 @@
+"""The membership attacks, each a pure function from `Evidence` to `Decisions`."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ulib.errors import UlibError, unknown
+from ulib.kernels.kde import Windows, kde_log_ratio
+from ulib.membership import offline
+from ulib.membership.decisions import Decisions
+from ulib.membership.evidence import FORGET, OUT, RETAIN, Evidence
+from ulib.membership.holdout import FLOOR, MissingInput, group_codes, hold_out, standardise
+from ulib.membership.logistic import cross_fitted_log_odds, log_odds, loss_of
+
+_SCOTT_ALONE_FROM = 8
+
+
+def play(evidence: Evidence, attack: str, **options: Any) -> Decisions:
+    """Run one attack: tell forgotten examples from ones never trained on, in every model in turn.
+
+    Whatever is fitted for an example comes from other groups of models than the audited one. An example
+    with too few observations is left out (see `Decisions.left_out`).
+
+    | attack | score | options |
+    |---|---|---|
+    | `ruli_privacy` | ratio of kernel densities; the unlearned model always answers | `bandwidth` |
+    | `ruli_efficacy` | the same, but the original model answers for examples never trained on | `bandwidth` |
+    | `retrain_gap` | the same, but the retrained model answers for them | `bandwidth` |
+    | `population` | one logistic regression on the signal, over all models and examples | `game` |
+    | `logistic` | a logistic regression on the loss in each model, cross-validated | `seed` |
+    | `lira_online` | ratio of Gaussians, forgotten against never trained on | `per_example` |
+    | `lira_offline` | surprise under original models that never saw it | `two_sided`, `per_example` |
+    | `lira_transfer` | ratio of Gaussians fitted on the original models | `per_example` |
+    | `rmia` | rank of the likelihood ratio among the model's unseen examples | `online`, `a`, `gamma` |
+
+    `bandwidth` is Scott's unless given. `game` is `privacy` or `efficacy`. The rest are as in `offline_lira`
+    and `offline_rmia`.
+
+    Raises:
+        UlibError: The evidence lacks what the attack needs.
+    """
+    if attack not in ATTACKS:
+        raise unknown("attack", attack, ATTACKS)
+    accepted = list(inspect.signature(ATTACKS[attack]).parameters)[1:]
+    for option in options.keys() - accepted:
+        raise unknown(f"{attack} option", option, accepted)
+    try:
+        if not ((evidence.role == FORGET).any() and (evidence.role == OUT).any()):
+            raise MissingInput(
+                "it needs both forgotten examples (role 2) and ones never trained on (role 0)."
+            )
+        return ATTACKS[attack](evidence, **options)
+    except MissingInput as error:
+        raise MissingInput(f"{attack} was not run: {error}") from None
+
+
+def _ruli_privacy(evidence: Evidence, bandwidth: float | None = None) -> Decisions:
+    return _ruli(evidence, evidence.unlearned, bandwidth)
+
+
+def _ruli_efficacy(evidence: Evidence, bandwidth: float | None = None) -> Decisions:
+    return _ruli(evidence, evidence.original, bandwidth)
+
+
+def _retrain_gap(evidence: Evidence, bandwidth: float | None = None) -> Decisions:
+    if evidence.retrained is None:
+        raise MissingInput("the evidence has no `retrained` signals.")
+    return _ruli(evidence, evidence.retrained, bandwidth)
+
+
+def _ruli(evidence: Evidence, tails: np.ndarray, bandwidth: float | None) -> Decisions:
+    if bandwidth is not None and not bandwidth > 0:
+        raise UlibError(f"bandwidth must be positive, or None for Scott's rule, not {bandwidth!r}.")
+    (answers,), unit = standardise(_answers(evidence, tails))
+    cells = [_only(evidence, answers, role) for role in (FORGET, OUT)]
+    usable, (forgotten, unseen) = hold_out(cells, group_codes(evidence.group, evidence.models))
+    width, floor = (None, _floors(forgotten, unseen)) if bandwidth is None else (bandwidth / unit, FLOOR)
+    scores = np.full(answers.shape, np.nan)
+    scores[:, usable] = kde_log_ratio(answers.T[usable], forgotten, unseen, bandwidth=width, floor=floor).T
+    return decisions_on(evidence, scores)
+
+
+def _floors(*cells: Windows) -> np.ndarray:
+    """The least bandwidth for each example, `[examples, 1]`.
+
+    A handful of observations can lie close together by chance, and their needle of a density would take up
+    all the false positives allowed. So those get at least the bandwidth of a typical example.
+    """
+    count = np.min([cell.count for cell in cells], axis=0)[:, None]
+    few = count < _SCOTT_ALONE_FROM
+    typical = min(np.sqrt(np.median(cell.moments()[1])) for cell in cells) if few.any() else 0.0
+    return (few * typical * count**-0.2).clip(min=FLOOR)
+
+
+def _population(evidence: Evidence, game: str = "privacy") -> Decisions:
+    """Nothing is held out. There are two parameters, and near chance a fit on the other models would lean
+    against the audited one."""
+    tails = {"privacy": evidence.unlearned, "efficacy": evidence.original}
+    if game not in tails:
+        raise unknown("game", game, tails)
+    (scores,), _ = standardise(_answers(evidence, tails[game]))
+    asked = ~np.isnan(scores)
+    scores[asked] = log_odds(scores[asked], evidence.role[asked] == FORGET, asked[asked])
+    return decisions_on(evidence, scores)
+
+
+def _logistic(evidence: Evidence, seed: int = 0) -> Decisions:
+    rng = np.random.default_rng(seed)
+    losses = loss_of(_answers(evidence, evidence.unlearned), evidence.signal)
+    scores = np.full(losses.shape, np.nan)
+    for model, asked in enumerate(~np.isnan(losses)):
+        member = evidence.role[model, asked] == FORGET
+        if min(member.sum(), (~member).sum()) >= 2:
+            scores[model, asked] = cross_fitted_log_odds(losses[model, asked], member, rng)
+    if np.isnan(scores).all():
+        raise MissingInput("no model has 2 forgotten examples and 2 never trained on.")
+    return decisions_on(evidence, scores)
+
+
+def _lira_online(evidence: Evidence, per_example: bool | None = None) -> Decisions:
+    return _lira(evidence, evidence.unlearned, (FORGET,), per_example)
+
+
+def _lira_transfer(evidence: Evidence, per_example: bool | None = None) -> Decisions:
+    return _lira(evidence, evidence.original, (FORGET, RETAIN), per_example)
+
+
+def _lira(
+    evidence: Evidence, fitted: np.ndarray, trained: tuple[int, ...], per_example: bool | None
+) -> Decisions:
+    (fitted, answers), _ = standardise(_only(evidence, fitted, OUT, *trained), evidence.unlearned)
+    inside, outside = (
+        offline.gaussian_log_density(
+            answers, mean, offline.deviations(variance, evidence.models, per_example)
+        )
+        for mean, variance in _moments(
+            evidence, _only(evidence, fitted, *trained), _only(evidence, fitted, OUT)
+        )
+    )
+    return decisions_on(evidence, inside - outside)
+
+
+def _lira_offline(evidence: Evidence, two_sided: bool = False, per_example: bool | None = None) -> Decisions:
+    (out, answers), unit = standardise(_only(evidence, evidence.original, OUT), evidence.unlearned)
+    [(mean, variance)] = _moments(evidence, out)
+    deviation = offline.deviations(variance, evidence.models, per_example)
+    # The threshold is the score that half of the references would exceed.
+    typical, quartile = np.nanmedian(deviation), 0.6745 if two_sided else 0.0
+    threshold = offline.surprise(quartile * typical, np.zeros(()), typical, unit, two_sided)
+    return decisions_on(
+        evidence, offline.surprise(answers, mean, deviation, unit, two_sided), float(threshold)
+    )
+
+
+def _rmia(evidence: Evidence, online: bool = True, a: float = 0.3, gamma: float = 1.0) -> Decisions:
+    answers = offline.log_probability(evidence.unlearned, evidence.signal)
+    if online:
+        cells = [_only(evidence, np.exp(answers), role) for role in (FORGET, OUT)]
+        (inside, _), (outside, _) = _moments(evidence, *cells)
+        marginal = ((inside + outside) / 2).clip(min=1e-300)
+    else:
+        out = np.exp(offline.log_probability(evidence.original, evidence.signal))
+        [(outside, _)] = _moments(evidence, _only(evidence, out, OUT))
+        marginal = offline.offline_marginal(outside, a)
+    return decisions_on(
+        evidence, offline.share_beaten(answers - np.log(marginal), evidence.role == OUT, gamma), 0.5
+    )
+
+
+def decisions_on(evidence: Evidence, scores: np.ndarray, threshold: float = 0.0) -> Decisions:
+    """Scores `[models, examples]` as decisions between the roles FORGET and OUT."""
+    truth = np.where(evidence.role == OUT, 0, np.where(evidence.role == FORGET, 1, -1))
+    return Decisions(scores, truth, group=evidence.group, threshold=threshold, example_id=evidence.example_id)
+
+
+def _only(evidence: Evidence, values: np.ndarray, *roles: int) -> np.ndarray:
+    return np.where(np.logical_or.reduce([evidence.role == role for role in roles]), values, np.nan)
+
+
+def _answers(evidence: Evidence, tails: np.ndarray) -> np.ndarray:
+    """What the adversary sees: the unlearned model on forgotten examples, and `tails` on unseen ones."""
+    return np.where(evidence.role == FORGET, evidence.unlearned, _only(evidence, tails, OUT))
+
+
+def _moments(evidence: Evidence, *cells: np.ndarray) -> np.ndarray:
+    """Held-out mean and variance, `[cells, 2, models, examples]`, NaN with too few observations."""
+    usable, windows = hold_out(list(cells), group_codes(evidence.group, evidence.models))
+    moments = np.full((len(cells), 2, *evidence.role.shape), np.nan)
+    moments[..., usable] = np.swapaxes([window.moments() for window in windows], 2, 3)
+    return moments
+
+
+ATTACKS: dict[str, Callable[..., Decisions]] = {
+    "ruli_privacy": _ruli_privacy,
+    "retrain_gap": _retrain_gap,
+    "ruli_efficacy": _ruli_efficacy,
+    "lira_online": _lira_online,
+    "lira_offline": _lira_offline,
+    "lira_transfer": _lira_transfer,
+    "rmia": _rmia,
+    "population": _population,
+    "logistic": _logistic,
+}

@@ -1,0 +1,130 @@
+"""LiRA and RMIA against reference models that never saw the example. The audited model may be any model."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_expit, log_ndtr
+
+from ulib.errors import UlibError
+from ulib.membership.holdout import FEWEST, FLOOR, MissingInput, standardise
+
+PER_EXAMPLE_FROM = 64  # with fewer models, an example's own variance is too noisy to help
+
+
+def deviations(variance: np.ndarray, models: int, per_example: bool | None) -> np.ndarray:
+    """LiRA's σ from variances whose last axis is the examples: each one's own, or the root of their mean."""
+    if not (models >= PER_EXAMPLE_FROM if per_example is None else per_example):
+        variance = np.nanmean(variance, axis=-1, keepdims=True)
+    return np.sqrt(variance).clip(min=FLOOR)
+
+
+def gaussian_log_density(values: np.ndarray, mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """log N(values; mean, deviation²)."""
+    return -0.5 * ((values - mean) / deviation) ** 2 - np.log(deviation * np.sqrt(2 * np.pi))
+
+
+def surprise(
+    values: np.ndarray, mean: np.ndarray, deviation: np.ndarray, unit: float, two_sided: bool
+) -> np.ndarray:
+    """Offline LiRA's score, for signals that were divided by `unit`."""
+    if two_sided:
+        return np.log(unit) - gaussian_log_density(values, mean, deviation)
+    return log_ndtr((values - mean) / deviation)
+
+
+def offline_lira(
+    signals: ArrayLike, reference: ArrayLike, *, two_sided: bool = False, per_example: bool | None = None
+) -> np.ndarray:
+    """How unusual each signal would be for a model that never trained on the example.
+
+    Args:
+        signals: `[models, examples]` or `[examples]`, from the audited models.
+        reference: `[reference models, examples]`, NaN where that model trained on the example. From
+            `Evidence`, that is `np.where(evidence.role == OUT, evidence.original, np.nan)`.
+        two_sided: Score −log N(s; μ, σ²), which also catches too little confidence, instead of
+            log Φ((s − μ) / σ), whose natural threshold is log ½.
+        per_example: Give each example its own σ. By default only with 64 reference models or more.
+
+    Returns:
+        Scores in the shape of `signals`, NaN for an example with fewer than two references.
+    """
+    (out, audited), unit = standardise(*_checked(reference, signals))
+    cell = np.ma.masked_invalid(out)
+    mean, variance = cell.mean(axis=0).filled(np.nan), cell.var(axis=0, ddof=1).filled(np.nan)
+    return surprise(audited, mean, deviations(variance, len(out), per_example), unit, two_sided)
+
+
+def offline_rmia(
+    signals: ArrayLike,
+    reference: ArrayLike,
+    population: ArrayLike,
+    *,
+    signal: str = "logit",
+    a: float = 0.3,
+    gamma: float = 1.0,
+) -> np.ndarray:
+    """The share of the population whose likelihood ratio each example beats by the factor `gamma`.
+
+    An example's ratio is p / p̄, where p̄ = ((1 + a) · p̄_out + 1 − a) / 2 and p̄_out is the references' mean.
+
+    Args:
+        signals: As for `offline_lira`.
+        reference: As for `offline_lira`.
+        population: A mask, `[examples]` or the shape of `signals`, of examples that the audited model
+            never trained on. Each is compared with the others, not with itself.
+        signal: `logit` or `log_prob`.
+        a: From 0 to 1. Never choose it on the audited model.
+        gamma: At least 1.
+
+    Returns:
+        Scores from 0 to 1 in the shape of `signals`; the natural threshold is ½.
+    """
+    out, audited = _checked(reference, signals)
+    unseen = np.asarray(population)
+    if unseen.dtype != bool or unseen.shape not in (audited.shape, audited.shape[-1:]):
+        raise UlibError(f"population must be a mask of true and false with the shape {audited.shape}.")
+    mean_out = np.ma.masked_invalid(np.exp(log_probability(out, signal))).mean(axis=0).filled(np.nan)
+    ratios = log_probability(audited, signal) - np.log(offline_marginal(mean_out, a))
+    return share_beaten(ratios, unseen, gamma).reshape(audited.shape)
+
+
+def log_probability(values: np.ndarray, signal: str) -> np.ndarray:
+    """log p of the true class, never −∞."""
+    if signal not in ("logit", "log_prob"):
+        raise MissingInput("it needs probabilities, so the signal must be declared as logit or log_prob.")
+    return (log_expit(values) if signal == "logit" else values).clip(-1e300, 0)
+
+
+def offline_marginal(mean_out: np.ndarray, a: float) -> np.ndarray:
+    """RMIA's p̄ when there are no references that trained on the example."""
+    if not 0 <= a <= 1:
+        raise UlibError(f"RMIA's a must be from 0 to 1, not {a!r}.")
+    return (((1 + a) * mean_out + (1 - a)) / 2).clip(min=1e-300)
+
+
+def share_beaten(log_ratios: np.ndarray, population: np.ndarray, gamma: float) -> np.ndarray:
+    """RMIA's score, `[models, examples]`: each model's ratios ranked among those of its own population."""
+    if not gamma >= 1:
+        raise UlibError(f"RMIA's gamma must be at least 1, not {gamma!r}.")
+    log_ratios = np.atleast_2d(log_ratios)
+    known = ~np.isnan(log_ratios)
+    scores = np.full(log_ratios.shape, np.nan)
+    for model, (ratios, others) in enumerate(zip(log_ratios, population & known, strict=True)):
+        if others.sum() > 1:
+            beaten = np.searchsorted(np.sort(ratios[others]), ratios - np.log(gamma))
+            scores[model] = beaten / (others.sum() - others)
+    return np.where(known, scores, np.nan)
+
+
+def _checked(reference: ArrayLike, signals: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    out, audited = np.asarray(reference, dtype=float), np.asarray(signals, dtype=float)
+    if out.ndim != 2 or audited.ndim not in (1, 2) or out.shape[1] != audited.shape[-1]:
+        raise UlibError(
+            f"reference and signals must be [models, examples] on the same examples, not {out.shape} and "
+            f"{audited.shape}."
+        )
+    enough = (~np.isnan(out)).sum(axis=0) >= FEWEST
+    if not enough.any():
+        raise UlibError(
+            f"No example has {FEWEST} reference models that never trained on it. Use more models."
+        )
+    return np.where(enough, out, np.nan), audited

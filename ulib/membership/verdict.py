@@ -1,0 +1,244 @@
+"""From attacks to PASS, LEAK or INCONCLUSIVE."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ulib.errors import UlibError
+from ulib.membership.attacks import play
+from ulib.membership.decisions import Decisions
+from ulib.membership.evidence import Evidence
+from ulib.membership.holdout import MissingInput
+from ulib.report import Estimate
+from ulib.report.results import INCONCLUSIVE, LEAK, PASS
+
+CONTROL = "original_control"
+MET, FAILED, UNDECIDED = "met", "failed", "undecided"
+_FPR = 0.01
+_MEANING = {
+    "ruli_privacy": "The unlearned model's output tells forgotten examples from ones it never saw",
+    "retrain_gap": "On forgotten examples, the unlearned model can be told from a retrained one",
+    "ruli_efficacy": "On forgotten examples, the unlearned model can be told from one that never saw them",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """What a membership verdict tolerates.
+
+    Attributes:
+        auc_margin: The AUC must lie within 0.5 ± this.
+        max_tpr: The TPR at 1% FPR must lie under this.
+        min_models: PASS needs this many audited models.
+        accuracy_margin: PASS needs a test accuracy within this of Retrain's, where both are known.
+    """
+
+    auc_margin: float = 0.05
+    max_tpr: float = 0.03
+    min_models: int = 24
+    accuracy_margin: float = 0.05
+
+    def __post_init__(self) -> None:
+        ranges = {
+            "auc_margin": (0, 0.5),
+            "max_tpr": (_FPR, 1),
+            "min_models": (0, math.inf),
+            "accuracy_margin": (0, 1),
+        }
+        for name, (low, high) in ranges.items():
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and low < float(value) <= high):
+                raise UlibError(f"{name} must be above {low} and at most {high}, not {value!r}.")
+
+    def place(self, decisions: Decisions) -> str:
+        """`outside` if the interval of AUC or TPR lies wholly beyond the limits, `inside` if both lie
+        within them, and otherwise `undecided`."""
+        bands = self._bands(decisions)
+        if any(estimate.low > high or estimate.high < low for estimate, low, high in bands):
+            return "outside"
+        inside = all(low <= estimate.low and estimate.high <= high for estimate, low, high in bands)
+        return "inside" if inside else UNDECIDED
+
+    def __str__(self) -> str:
+        return f"AUC within 0.5 ± {self.auc_margin:g}, TPR at 1% FPR under {100 * self.max_tpr:g}%"
+
+    def _bands(self, decisions: Decisions) -> list[tuple[Estimate, float, float]]:
+        return [
+            (decisions.auc(), 0.5 - self.auc_margin, 0.5 + self.auc_margin),
+            (decisions.tpr(_FPR), -math.inf, self.max_tpr),
+        ]
+
+
+class Verdict(NamedTuple):
+    """A membership verdict and its grounds.
+
+    Attributes:
+        verdict: `PASS`, `LEAK` or `INCONCLUSIVE`.
+        reasons: Sentences that say why, and what to try next.
+        rules: One row a rule: `rule` (an attack's name, `original_control`, `models` or `accuracy`),
+            `needs`, `measured` and `outcome` (`met`, `failed` or `undecided`).
+        games: The decisions that were judged, by attack.
+    """
+
+    verdict: str
+    reasons: list[str]
+    rules: pd.DataFrame
+    games: dict[str, Decisions]
+
+
+class _Rule(NamedTuple):
+    rule: str
+    needs: str
+    measured: str
+    outcome: str
+    reason: str
+
+
+def decide(
+    evidence: Evidence, *, limits: Limits | None = None, games: Mapping[str, Decisions] | None = None
+) -> Verdict:
+    """The verdict of `ulib.attack`, playing only the four attacks that it rests on.
+
+    - **LEAK:** an interval of `ruli_privacy` or `retrain_gap` lies wholly outside the limits.
+    - **PASS:** both games lie inside them, there are enough models, the privacy game does leak before
+      unlearning (`original_control`), `lira_transfer` finds nothing above chance, and the test accuracy is
+      close to Retrain's. Without `retrained` signals `ruli_efficacy` stands in, but cannot give LEAK.
+    - **INCONCLUSIVE** otherwise.
+
+    Args:
+        evidence: What to judge.
+        limits: By default `Limits()`.
+        games: Results of `play` on this evidence, by attack, which then are not played again.
+    """
+    limits, known = limits or Limits(), games or {}
+    efficacy = "ruli_efficacy" if evidence.retrained is None else "retrain_gap"
+    try:
+        played = {
+            name: known.get(name) or play(evidence, name)
+            for name in ("ruli_privacy", efficacy, "lira_transfer")
+        }
+        before = Evidence(
+            evidence.original,
+            evidence.original,
+            evidence.role,
+            example_id=evidence.example_id,
+            group=evidence.group,
+        )
+        played[CONTROL] = known.get(CONTROL) or play(before, "ruli_privacy")
+    except MissingInput as error:
+        reason = f"{error} PASS needs at least {limits.min_models} models, and there are {evidence.models}."
+        reason = reason if evidence.models < limits.min_models else str(error)
+        return _verdict(
+            INCONCLUSIVE, [reason], [_Rule("ruli_privacy", str(limits), "not run", UNDECIDED, "")], {}
+        )
+    main = [_game_rule(name, played[name], limits) for name in ("ruli_privacy", efficacy)]
+    rules = [
+        *main,
+        _control_rule(played[CONTROL], limits),
+        _transfer_rule(played["lira_transfer"]),
+        _models_rule(played["ruli_privacy"].models, limits),
+        *_accuracy_rules(evidence, limits),
+    ]
+    if leaks := [rule.reason for rule in main if rule.outcome == FAILED and rule.rule != "ruli_efficacy"]:
+        advice = (
+            "Unlearn harder if forgotten examples keep their confidence, more gently if they lose too much."
+        )
+        return _verdict(LEAK, [*leaks, advice], rules, played)
+    if unmet := [rule.reason for rule in rules if rule.outcome != MET]:
+        return _verdict(INCONCLUSIVE, unmet, rules, played)
+    reasons = [
+        *(f"{rule.rule} stays inside the limits: {rule.measured}." for rule in main),
+        f"Before unlearning, the privacy game does find a leak: {_measured(played[CONTROL])}.",
+        "PASS means that these attacks found nothing at this power. It is not a guarantee.",
+    ]
+    return _verdict(PASS, reasons, rules, played)
+
+
+def _verdict(verdict: str, reasons: list[str], rules: list[_Rule], games: dict[str, Decisions]) -> Verdict:
+    return Verdict(verdict, reasons, pd.DataFrame(rules).drop(columns="reason"), games)
+
+
+def _measured(decisions: Decisions) -> str:
+    return f"AUC {decisions.auc():.3f}, TPR at 1% FPR {decisions.tpr(_FPR):.1%}"
+
+
+def _game_rule(name: str, decisions: Decisions, limits: Limits) -> _Rule:
+    measured, place = _measured(decisions), limits.place(decisions)
+    reason = f"{_MEANING[name]}: {name} has {measured}, outside the limits ({limits})."
+    if place == UNDECIDED:
+        reason = f"{name} has {measured}: neither inside nor outside the limits ({limits}). "
+        reason += _more(decisions, limits)
+    elif name == "ruli_efficacy":
+        reason += " This game can accuse exact retraining too. Add `retrained` signals to settle it."
+    return _Rule(name, str(limits), measured, {"inside": MET, "outside": FAILED}.get(place, place), reason)
+
+
+def _control_rule(decisions: Decisions, limits: Limits) -> _Rule:
+    measured, place = _measured(decisions), limits.place(decisions)
+    reason = (
+        f"The attack shows no clear leak even in the original models ({measured}), so doing nothing "
+        "could pass. Audit examples that the models memorize, or train for longer."
+    )
+    if place == UNDECIDED:
+        reason += f" {_more(decisions, limits)}"
+    outcome = {"outside": MET, "inside": FAILED}.get(place, place)
+    return _Rule(CONTROL, "a leak before unlearning", measured, outcome, reason)
+
+
+def _transfer_rule(decisions: Decisions) -> _Rule:
+    found, measured = decisions.auc().low > 0.5 or decisions.tpr(_FPR).low > _FPR, _measured(decisions)
+    reason = (
+        f"lira_transfer is above chance ({measured}): some forgotten examples still look as they did when "
+        "trained on. Check that the method handles every request; more shadows will not clear this."
+    )
+    return _Rule("lira_transfer", "nothing above chance", measured, FAILED if found else MET, reason)
+
+
+def _models_rule(models: int, limits: Limits) -> _Rule:
+    fewest = limits.min_models
+    reason = (
+        f"PASS needs at least {fewest} models, and {models} were audited. Add {fewest - models} more shadows."
+    )
+    return _Rule("models", f"at least {fewest}", str(models), MET if models >= fewest else FAILED, reason)
+
+
+def _accuracy_rules(evidence: Evidence, limits: Limits) -> list[_Rule]:
+    if evidence.accuracy is None or evidence.retrained_accuracy is None:
+        return []
+    ours, theirs = np.mean(evidence.accuracy), np.mean(evidence.retrained_accuracy)
+    needs, measured = f"within {limits.accuracy_margin:g} of Retrain's", f"{ours:.3f} against {theirs:.3f}"
+    reason = f"Test accuracy must be {needs}, and is {measured}. Tune the method to do less damage."
+    return [
+        _Rule(
+            "accuracy",
+            needs,
+            measured,
+            MET if abs(ours - theirs) <= limits.accuracy_margin else FAILED,
+            reason,
+        )
+    ]
+
+
+def _more(decisions: Decisions, limits: Limits) -> str:
+    """How many shadows would shrink the intervals, as 1 / √models, to one side of the limits."""
+    to_enter, to_leave = [], []
+    for estimate, low, high in limits._bands(decisions):
+        value, below, above = estimate.value, estimate.value - estimate.low, estimate.high - estimate.value
+        if estimate.status != "ok":
+            negatives = np.sum(~np.isnan(decisions.scores) & ~decisions.truth)
+            to_enter.append(8 / _FPR / max(negatives, 1))  # 800 negatives bring a null TPR under 3%
+        elif low < value < high:
+            to_enter.append(max(below / (value - low), above / (high - value)) ** 2)
+        else:
+            reach, room = (below, value - high) if value >= high else (above, low - value)
+            to_leave.append((reach / max(room, 1e-9)) ** 2)
+    growth = min(to_leave) if to_leave else max(to_enter)
+    if growth > 50:
+        return "The estimate is so near a limit that even 50 times as many shadows may not settle it."
+    more = 3 * math.ceil(decisions.models * (1.25 * growth - 1) / 3)
+    return f"If the estimate holds, about {more} more shadows would settle it; more examples help too."
