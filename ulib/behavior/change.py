@@ -1,0 +1,147 @@
+"""ΔG: the geometry of a changed model, estimated from the old one and a few landmarks."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ulib.behavior.geometry import embed
+from ulib.behavior.signals import Signals
+from ulib.behavior.space import Space
+from ulib.errors import UlibError, unknown
+from ulib.kernels.nearest import nearest
+
+_RIDGE, _MOST_SHARE, _MOST_LANDMARKS, _VALIDATION = 0.01, 0.4, 4000, 100
+
+
+class Change(NamedTuple):
+    """Every input's point before and after a change, so that ΔG = after·afterᵀ − before·beforeᵀ.
+
+    Attributes:
+        error: ‖estimate − truth‖ / ‖ΔG‖ on held-out pairs, for the last estimate that was tried.
+            1 is no better than the old geometry.
+        landmarks: The rows of that estimate's landmarks.
+        recomputed: Whether no estimate was good enough, so that `after` is exact.
+    """
+
+    before: Tensor
+    after: Tensor
+    error: float
+    landmarks: np.ndarray
+    recomputed: bool
+
+
+def estimate_change(
+    old: Signals,
+    read_new: Callable[[np.ndarray], Signals],
+    reference: int,
+    *,
+    landmarks: float = 0.05,
+    tolerance: float = 0.8,
+    choice: str = "farthest",
+    weights: Mapping[str, float] | Iterable[str] | None = None,
+    seed: int = 0,
+) -> Change:
+    """Estimate a changed model's geometry as K + W (K′ − K)[L, L] Wᵀ, with W = K[:, L] (K[L, L] + 0.01 I)⁻¹.
+
+    The landmarks L double until the error on held-out points is within `tolerance`. Past 40% of the
+    reference or 4,000 landmarks, everything is recomputed. No row is read twice.
+
+    Args:
+        old: The old model's signals, the reference inputs first.
+        read_new: Gives the new model's signals for an array of row numbers.
+        reference: How many rows are reference inputs.
+        landmarks: The share of the reference to start with. 1 recomputes everything.
+        choice: `farthest`: each subspace's medoid, then always the farthest point; or `random`.
+        weights: As for `embed`.
+    """
+    if choice not in ("farthest", "random"):
+        raise unknown("choice of landmarks", choice, ["farthest", "random"])
+    if not 0 < landmarks <= 1:
+        raise UlibError(f"landmarks is a share of the reference, above 0 and at most 1, not {landmarks}.")
+    exact = embed(old, slice(reference), weights=weights)
+    new = _Rows(read_new, len(exact))
+    shuffled = np.random.default_rng(seed).permutation(reference)
+    held_out, free = np.split(shuffled, [min(_VALIDATION, reference // 5)])
+    chosen, error = free[:0], math.nan
+    count = max(2, math.ceil(landmarks * reference))
+    while count <= min(_MOST_SHARE * reference, _MOST_LANDMARKS) and len(held_out) > 1:
+        if choice == "random":
+            chosen = free[:count]
+        else:
+            chosen = _farthest_first(exact[:reference], free, chosen, count, seed)
+        rows = np.concatenate([chosen, held_out])
+        known = embed(new.read(rows), slice(count), weights=weights)
+        before = embed(old, chosen, weights=weights)
+        estimate = extrapolate(before[held_out], before[chosen], known[:count])
+        error = _relative_error(estimate, known[count:], before[held_out])
+        if error <= tolerance:
+            del exact
+            return Change(before, extrapolate(before, before[chosen], known[:count]), error, chosen, False)
+        count *= 2
+    after = embed(new.read(np.arange(len(exact))), slice(reference), weights=weights)
+    return Change(exact, after, error, chosen, True)
+
+
+def extrapolate(points: Tensor, old: Tensor, new: Tensor, ridge: float = _RIDGE) -> Tensor:
+    """Unit points whose inner products are the estimate, as the landmarks move from `old` to `new`.
+
+    With old = U S Vᵀ, the estimate is what the landmarks don't explain of each point, beside W · new.
+    """
+    u, s, vt = torch.linalg.svd(old.double(), full_matrices=False)
+    inverse = torch.where(s > 1e-6 * s[0], s / (s**2 + ridge), 0)
+    removed = ((1 - (1 - (s * inverse) ** 2).clamp_min(0).sqrt())[:, None] * vt).float()
+    # A triangular factor has the same inner products in no more columns than there are landmarks.
+    added = torch.linalg.qr(((u * inverse).T @ new.double()).T, mode="r").R.T.float()
+    result, axes = points.new_empty(len(points), points.shape[1] + added.shape[1]), vt.T.float()
+    for block, target in zip(points.split(4096), result.split(4096), strict=True):
+        along = block @ axes
+        target.copy_(torch.nn.functional.normalize(torch.cat([block - along @ removed, along @ added], 1)))
+    return result
+
+
+def _relative_error(estimate: Tensor, truth: Tensor, stale: Tensor) -> float:
+    estimated, true, old = ((points @ points.T).triu(1) for points in (estimate, truth, stale))
+    change = float((true - old).norm())
+    return float((estimated - true).norm()) / change if change > 1e-4 * float(old.norm()) else 0.0
+
+
+def _farthest_first(
+    points: Tensor, free: np.ndarray, chosen: np.ndarray, count: int, seed: int
+) -> np.ndarray:
+    """Extend `chosen` to `count` of the rows `free`."""
+    rows = list(chosen)
+    if not rows:
+        space = Space(points, seed=seed)
+        groups = [free[space.subspace[free] == number] for number in range(len(space.sizes))]
+        rows = [space.typical(members)[0] for members in groups if len(members)][:count] or [free[0]]
+    squares = torch.full((len(points),), -torch.inf)
+    squares[free] = nearest(points, points[rows])[0][free].square()
+    squares[rows] = -torch.inf
+    norms = torch.linalg.vector_norm(points, dim=1).square()
+    while len(rows) < count:
+        row = int(squares.argmax())
+        rows.append(row)
+        squares = torch.minimum(squares, norms + norms[row] - 2 * (points @ points[row]))
+        squares[row] = -torch.inf
+    return np.array(rows)
+
+
+class _Rows:
+    """Signals that are read when they are first needed, and kept."""
+
+    def __init__(self, read: Callable[[np.ndarray], Signals], count: int) -> None:
+        self._read, self._known = read, np.zeros(count, bool)
+        self._signals: Signals = {}
+
+    def read(self, rows: np.ndarray) -> Signals:
+        missing = rows[~self._known[rows]]
+        for name, values in self._read(missing).items() if len(missing) else ():
+            if name not in self._signals:
+                self._signals[name] = np.empty((len(self._known), *values.shape[1:]), values.dtype)
+            self._signals[name][missing] = values
+        self._known[missing] = True
+        return {name: values[rows] for name, values in self._signals.items()}
