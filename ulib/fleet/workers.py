@@ -1,5 +1,6 @@
 """Where work runs: the device, and one single-threaded process a core."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -92,16 +93,14 @@ def _map_in_processes(
 ) -> Iterator[tuple[int, Result]]:
     # loky starts fresh interpreters and sends functions by value, so those from a notebook cell work anywhere.
     pool = loky.get_reusable_executor(max_workers=workers, timeout=300, env=_ONE_THREAD)
-    token, packed = os.urandom(8).hex(), cloudpickle.dumps(shared)
+    packed = cloudpickle.dumps(shared)
+    token = hashlib.sha256(packed).hexdigest()
     waiting = iter(range(len(jobs)))
     running: dict[Future[Result], int] = {}
     try:
         while True:
             for position in islice(waiting, 2 * workers - len(running)):
-                first = position < workers
-                running[pool.submit(_work, function, token, packed if first else None, jobs[position])] = (
-                    position
-                )
+                running[pool.submit(_work, function, token, None, jobs[position])] = position
             if not running:
                 return
             for future in wait(running, return_when=FIRST_COMPLETED).done:

@@ -3,9 +3,13 @@
 from ulib.membership.attacks import play
 from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import FORGET, OUT, RETAIN, UNOBSERVED, Evidence
+from ulib.membership.experiment import Experiment, Outcome
+from ulib.membership.iterative import forget_in_rounds
 from ulib.membership.logistic import logistic_accuracy
 from ulib.membership.offline import offline_lira, offline_rmia
 from ulib.membership.roc import plot_roc
+from ulib.membership.schedule import Schedule
+from ulib.membership.tuning import Tuning, tune
 from ulib.membership.verdict import Limits, Verdict, decide
 
 __all__ = [
@@ -15,12 +19,18 @@ __all__ = [
     "UNOBSERVED",
     "Decisions",
     "Evidence",
+    "Experiment",
     "Limits",
+    "Outcome",
+    "Schedule",
+    "Tuning",
     "Verdict",
     "decide",
+    "forget_in_rounds",
     "logistic_accuracy",
     "offline_lira",
     "offline_rmia",
     "play",
     "plot_roc",
+    "tune",
 ]

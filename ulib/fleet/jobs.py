@@ -1,0 +1,233 @@
+"""What a worker does: train originals, or unlearn from them and read the result."""
+
+import inspect
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ulib.data.dataset import Dataset
+from ulib.errors import UlibError
+from ulib.fleet.loader import Loader
+from ulib.fleet.seeds import derive_seed, seeded
+from ulib.fleet.stack import Stack
+from ulib.fleet.store import Arrays
+
+Train = Callable[[nn.Module, Any], nn.Module | None]
+Read = Callable[[Tensor, Tensor], Mapping[str, Tensor]]
+_INITIAL, _TRAINING, _UNLEARNING, _FRESH = range(4)
+
+
+class Shadow(NamedTuple):
+    """One model: its seed, the rows it keeps, and the requests to forget the others, served in turn."""
+
+    seed: int
+    retain: np.ndarray
+    requests: tuple[np.ndarray, ...] = ()
+
+    def remaining(self, served: int) -> np.ndarray:
+        """The training rows that are left once this many requests have been served."""
+        return np.sort(np.concatenate([self.retain, *self.requests[served:]]))
+
+
+@dataclass(frozen=True)
+class Method:
+    """An unlearning function with its settings. Only a built-in is stacked, and only its results are stored.
+
+    Copies that differ in `stream` draw independent random numbers.
+    """
+
+    name: str
+    function: Callable[..., nn.Module | None]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    search: Mapping[str, Any] = field(default_factory=dict)
+    builtin: bool = False
+    stream: int = 0
+
+    def using(self, **settings: Any) -> "Method":
+        """The same method with these settings changed."""
+        return replace(self, settings={**self.settings, **settings})
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that the shadows of a fleet have in common."""
+
+    data: Dataset
+    factory: Callable[[], nn.Module]
+    train: Train
+    batch_size: int
+    augment: bool
+    device: str
+
+    def resident(self) -> "Setup":
+        return replace(
+            self, data=replace(self.data, x=self.data.x.to(self.device), y=self.data.y.to(self.device))
+        )
+
+    def build(self, seeds: Sequence[int], states: Sequence[Arrays] = ()) -> nn.Module:
+        """A model for each seed, fresh or with stored weights; several come as one stack."""
+        models = []
+        for position, seed in enumerate(seeds):
+            with seeded(seed):
+                models.append(self.factory())
+            if states:
+                weights = {name: torch.from_numpy(array) for name, array in states[position].items()}
+                models[-1].load_state_dict(weights, strict=False)
+        return (Stack(models) if len(models) > 1 else models[0]).to(self.device)
+
+    def original(self, shadows: Sequence[Shadow], states: Sequence[Arrays] = ()) -> nn.Module:
+        return self.build([derive_seed(shadow.seed, _INITIAL) for shadow in shadows], states)
+
+    def loader(self, rows: Sequence[np.ndarray], seeds: Sequence[int], training: bool = True) -> Loader:
+        return Loader.over(
+            self.data,
+            np.stack(rows),
+            batch_size=self.batch_size,
+            seed=seeds,
+            shuffle=training,
+            augment=self.augment and training,
+        )
+
+
+class Context:
+    """What an unlearning function receives if it declares a parameter named `context`.
+
+    Attributes:
+        seed: This model's seed for this request. The global generators are already seeded with it.
+        device: Where the model and the batches are.
+        classes: The number of classes.
+    """
+
+    def __init__(self, setup: Setup, seeds: Sequence[int]) -> None:
+        self._setup, self._seeds, self._built = setup, seeds, 0
+        self._records: dict[str, Tensor] = {}
+        self.seed, self.device, self.classes = seeds[0], torch.device(setup.device), len(setup.data.classes)
+
+    def fresh_model(self) -> nn.Module:
+        """An untrained model, with a seed of its own."""
+        self._built += 1
+        return self._setup.build([derive_seed(seed, _FRESH, self._built) for seed in self._seeds])
+
+    def train(self, model: nn.Module, loader: Loader) -> nn.Module:
+        """Train as the original was trained."""
+        return _returned(self._setup.train(model, loader), model, "train")
+
+    def loader(self, loader: Loader, batch_size: int) -> Loader:
+        """The examples of `loader` in batches of another size."""
+        return loader.rebatched(batch_size)
+
+    def record(self, name: str, value: Tensor | float) -> None:
+        """Keep a number beside this model's result, such as the share of weights that were changed."""
+        self._records[name] = torch.as_tensor(value).detach().cpu().float().expand(len(self._seeds))
+
+
+class Query(NamedTuple):
+    """The rows to ask each model about, what to read from its outputs, and the methods' validation rows."""
+
+    rows: np.ndarray
+    read: Read
+    validation: np.ndarray
+
+
+def train_originals(setup: Setup, shadows: Sequence[Shadow]) -> list[Arrays]:
+    """The trained weights of each shadow. Frozen ones are left out, as the factory makes them again."""
+    setup = setup.resident()
+    seeds = [derive_seed(shadow.seed, _TRAINING) for shadow in shadows]
+    model = setup.original(shadows)
+    frozen = {
+        name for name, weight in model.named_parameters(remove_duplicate=False) if not weight.requires_grad
+    }
+    with seeded(seeds[0]):
+        loader = setup.loader([shadow.remaining(0) for shadow in shadows], seeds)
+        trained = Context(setup, seeds).train(model, loader)
+    if trained.state_dict().keys() != model.state_dict().keys():
+        raise UlibError(
+            "train must return a model with the layers of the one it was given, not a wrapper of it."
+        )
+    if isinstance(trained, Stack):
+        state = {
+            name.removeprefix("body."): t for name, t in trained.state_dict().items() if name not in frozen
+        }
+        return _per_model(state, len(shadows))
+    unchanged = _unchanged(trained, setup, shadows[0], frozen)
+    return _per_model({name: t[None] for name, t in trained.state_dict().items() if name not in unchanged}, 1)
+
+
+def _unchanged(trained: nn.Module, setup: Setup, shadow: Shadow, frozen: set[str]) -> set[str]:
+    """A user's training may thaw a layer for a while, so look before leaving it out."""
+    if not frozen:
+        return frozen
+    before, after = setup.original([shadow]).state_dict(), trained.state_dict()
+    return {name for name in frozen if torch.equal(before[name], after[name].to(before[name].device))}
+
+
+def unlearn_and_read(
+    setup: Setup, shadows: Sequence[Shadow], states: Sequence[Arrays], method: Method | None, query: Query
+) -> list[Arrays]:
+    """Each shadow's readings after each of its requests, `[requests, rows, ...]`; with no method, before any."""
+    setup = setup.resident()
+    model = setup.original(shadows, states)
+    if method is None:
+        return _per_model(
+            {name: t[:, None] for name, t in _read(setup, model, len(shadows), query).items()}, len(shadows)
+        )
+    rounds = []
+    for served in range(len(shadows[0].requests)):
+        seeds = [derive_seed(shadow.seed, _UNLEARNING, method.stream, served) for shadow in shadows]
+        retain = setup.loader([s.remaining(served + 1) for s in shadows], [derive_seed(s, 0) for s in seeds])
+        forget = setup.loader([s.requests[served] for s in shadows], [derive_seed(s, 1) for s in seeds])
+        validation = setup.loader([query.validation] * len(shadows), seeds, training=False)
+        context = Context(setup, seeds)
+        extra = {"context": context} if "context" in inspect.signature(method.function).parameters else {}
+        with seeded(seeds[0]):
+            start = clock(setup.device)
+            result = method.function(model.train(), retain, forget, validation, **method.settings, **extra)
+            seconds = torch.full((len(shadows),), (clock(setup.device) - start) / len(shadows))
+            model = _returned(result, model, method.name).to(setup.device)
+            rounds.append(
+                {**context._records, **_read(setup, model, len(shadows), query), "seconds": seconds}
+            )
+        model.zero_grad()
+    return _per_model(
+        {name: torch.stack([one[name] for one in rounds], 1) for name in rounds[0]}, len(shadows)
+    )
+
+
+def clock(device: str) -> float:
+    """Seconds of work. On a CPU this is the process's own time, which other programs cannot inflate."""
+    if device == "cpu":
+        return time.process_time()
+    torch.accelerator.synchronize()
+    return time.perf_counter()
+
+
+def _returned(result: object, given: nn.Module, name: str) -> nn.Module:
+    if result is not None and not isinstance(result, nn.Module):
+        raise UlibError(
+            f"{name} returned a {type(result).__name__}. Return the model, or None if it was changed in place."
+        )
+    return given if result is None else result
+
+
+@torch.no_grad()
+def _read(setup: Setup, model: nn.Module, models: int, query: Query) -> dict[str, Tensor]:
+    model.eval()
+    batches = setup.loader([query.rows] * models, [0] * models, training=False)
+    parts = [query.read(model(x), y) for x, y in batches]
+    return {
+        name: torch.cat([part[name].cpu().unflatten(0, (models, -1)) for part in parts], 1)
+        for name in parts[0]
+    }
+
+
+def _per_model(tensors: Mapping[str, Tensor], models: int) -> list[Arrays]:
+    # NumPy has no bfloat16; loading the weights casts them back.
+    arrays = {
+        name: (t.float() if t.dtype == torch.bfloat16 else t).cpu().numpy() for name, t in tensors.items()
+    }
+    return [{name: np.array(array[position]) for name, array in arrays.items()} for position in range(models)]

@@ -1,0 +1,132 @@
+"""Batches cut from tensors that stay on the device."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ulib.data.dataset import Dataset, as_inputs
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Loader:
+    """Yields `(x, y)` like a `DataLoader`, and has its `len`, `.dataset` and `.batch_size`.
+
+    Batches are as even as `batch_size` allows, so none is a stray remainder. When models are stacked, a
+    batch holds each model's own examples one after another, drawn by that model's own generator.
+    """
+
+    x: Tensor
+    rows: Tensor  # [models, examples]
+    labels: Tensor  # [models, examples, ...]
+    generators: list[np.random.Generator]
+    batch_size: int
+    shuffle: bool = True
+    augment: bool = False
+
+    @classmethod
+    def over(
+        cls,
+        data: Dataset,
+        rows: np.ndarray,
+        *,
+        batch_size: int = 128,
+        seed: int | Sequence[int] = 0,
+        shuffle: bool = True,
+        augment: bool = False,
+    ) -> "Loader":
+        """A loader of these rows of `data`; for a stack, one line of rows and one seed for each model."""
+        index = torch.as_tensor(np.array(rows, dtype=np.int64, ndmin=2), device=data.x.device)
+        generators = [np.random.default_rng(one) for one in np.atleast_1d(seed)]
+        return cls(data.x, index, data.y[index], generators, batch_size, shuffle, augment)
+
+    @property
+    def models(self) -> int:
+        """How many stacked models share each batch. A user's function always sees 1."""
+        return len(self.rows)
+
+    @property
+    def dataset(self) -> "_Examples":
+        """The examples as a PyTorch dataset, without augmentation."""
+        return _Examples(self.x, self.rows[0].tolist(), self.labels[0])
+
+    def __len__(self) -> int:
+        return -(-self.rows.shape[1] // self.batch_size)
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        if not len(self):
+            return
+        # An epoch's randomness crosses to the device at once, so no step waits for the host.
+        rows, labels = self._shuffled() if self.shuffle else (self.rows, self.labels)
+        moves = self.random_integers(_SHIFTS * _SHIFTS * 2) if self.augment else rows
+        for row, label, move in zip(
+            *(part.tensor_split(len(self), 1) for part in (rows, labels, moves)), strict=True
+        ):
+            x = self.x.index_select(0, row.flatten())
+            yield (
+                as_inputs(_shift_and_flip(x, move.flatten()) if self.augment else x),
+                label.flatten(0, 1).clone(),
+            )
+
+    def __add__(self, other: "Loader") -> "Loader":
+        rows, labels = torch.cat([self.rows, other.rows], 1), torch.cat([self.labels, other.labels], 1)
+        return replace(self.rebatched(self.batch_size), rows=rows, labels=labels)
+
+    def rebatched(self, batch_size: int) -> "Loader":
+        """The same examples in batches of another size."""
+        return replace(self, batch_size=batch_size, generators=[rng.spawn(1)[0] for rng in self.generators])
+
+    def in_order(self) -> "Loader":
+        """The same examples, unshuffled and without augmentation."""
+        return replace(self, shuffle=False, augment=False)
+
+    def relabelled(self, labels: Tensor) -> "Loader":
+        """The same examples with `labels`, shaped like `self.labels`."""
+        return replace(self, labels=labels)
+
+    def sample(self, share: float) -> "Loader":
+        """A random share of the examples."""
+        rows, labels = (part[:, : round(share * self.rows.shape[1])] for part in self._shuffled())
+        return replace(self, rows=rows, labels=labels)
+
+    def random_integers(self, below: int) -> Tensor:
+        """One uniform integer in `[0, below)` for each example."""
+        draws = np.stack([rng.integers(below, size=self.rows.shape[1]) for rng in self.generators])
+        return torch.as_tensor(draws, device=self.rows.device)
+
+    def _shuffled(self) -> tuple[Tensor, Tensor]:
+        orders = np.stack([rng.permutation(self.rows.shape[1]) for rng in self.generators])
+        order = torch.as_tensor(orders, device=self.rows.device)
+        model = torch.arange(self.models, device=order.device)[:, None]
+        return self.rows[model, order], self.labels[model, order]
+
+
+class _Examples(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
+    def __init__(self, x: Tensor, rows: list[int], labels: Tensor) -> None:
+        self._x, self._rows, self._labels = x, rows, labels
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, position: int) -> tuple[Tensor, Tensor]:
+        return as_inputs(self._x[self._rows[position]].clone()), self._labels[position].clone()
+
+
+_SHIFTS = 9  # up to four pixels each way
+
+
+def _shift_and_flip(images: Tensor, moves: Tensor) -> Tensor:
+    """A random crop of the mirror-padded images and a horizontal flip, as two gathers."""
+
+    def positions(size: int, shift: Tensor) -> Tensor:
+        moved = (torch.arange(size, device=images.device) + shift[:, None] - _SHIFTS // 2).abs()
+        return (size - 1 - (size - 1 - moved).abs()).clamp(min=0)
+
+    down = positions(images.shape[2], moves % _SHIFTS)
+    across = positions(images.shape[3], moves // _SHIFTS % _SHIFTS)
+    across = torch.where(moves[:, None] >= _SHIFTS * _SHIFTS, across.flip(1), across)
+    return images.gather(2, down[:, None, :, None].expand_as(images)).gather(
+        3, across[:, None, None].expand_as(images)
+    )

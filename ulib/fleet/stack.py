@@ -1,0 +1,72 @@
+"""Many small models run as one."""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, vmap
+
+from ulib.fleet.vision import ChannelsLast
+
+# Layers that draw no random numbers and keep each model's examples apart under vmap.
+_DENSE = {nn.Sequential, nn.Flatten, nn.Linear, nn.ReLU, nn.GELU, nn.Tanh, nn.Identity}
+_CONVOLUTIONAL = {ChannelsLast, nn.Conv2d, nn.BatchNorm2d, nn.MaxPool2d}
+_SMALL = 500_000  # parameters; a larger model fills a core or a GPU by itself
+_CPU_STACK, _ACCELERATOR_STACK = 24, 96
+
+
+class Stack(nn.Module):
+    """Models of one architecture, with each tensor stacked along a new first axis.
+
+    It takes the models' batches one after another, and scales gradients so that a loss averaged over the
+    whole batch gives each model the gradient of its own average. Code written for one model, with an
+    optimiser that works element by element, therefore trains all of them unchanged.
+    """
+
+    def __init__(self, models: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.size = len(models)
+        self.body = copy.deepcopy(models[0])
+        states = [model.state_dict() for model in models]
+        for name, tensor in self.body.state_dict(keep_vars=True).items():
+            tensor.data = torch.stack([state[name] for state in states])
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs = _run(self.body, x.unflatten(0, (self.size, -1))).flatten(0, 1)
+        if outputs.requires_grad:
+            outputs.register_hook(lambda gradient: gradient * self.size)
+        return outputs
+
+
+def _run(layer: nn.Module, x: Tensor) -> Tensor:
+    """Apply stacked layers to `[models, batch, ...]`; dense ones directly, as vmap costs more than they do."""
+    if isinstance(layer, nn.Sequential):
+        for inner in layer:
+            x = _run(inner, x)
+        return x
+    if isinstance(layer, nn.Linear) and layer.bias is not None and x.ndim == 3:
+        # In this order the weight's gradient comes out in the weight's own layout, and is not copied.
+        return torch.baddbmm(layer.bias.unsqueeze(2), layer.weight, x.mT).mT
+    if tensors := layer.state_dict(keep_vars=True):
+        return vmap(lambda own, batch: functional_call(layer, own, (batch,)))(dict(tensors), x)
+    if isinstance(layer, nn.ReLU | nn.GELU | nn.Tanh):
+        return layer(x)
+    return layer(x.flatten(0, 1)).unflatten(0, x.shape[:2])
+
+
+def stack_size(model: nn.Module, batch_bytes: int, device: torch.device) -> int:
+    """How many copies of `model` to run as one. On a CPU, stacked convolutions are slower than a loop."""
+    allowed = _DENSE if device.type == "cpu" else _DENSE | _CONVOLUTIONAL
+    plain = all(
+        type(m) in allowed and not (m._forward_hooks or m._forward_pre_hooks) for m in model.modules()
+    )
+    untied = len(list(model.parameters())) == len(list(model.named_parameters(remove_duplicate=False)))
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    if not (plain and untied) or parameters > _SMALL:
+        return 1
+    if device.type != "cuda" or not torch.cuda.is_available():
+        return _CPU_STACK
+    # Weights, gradients, optimiser state and teachers, then activations. A guess too high is halved later.
+    per_model = 32 * parameters + 64 * batch_bytes
+    return max(1, min(_ACCELERATOR_STACK, torch.cuda.mem_get_info(device)[0] // (2 * per_model)))

@@ -1,0 +1,92 @@
+"""The one gradient loop, and the recipe that trains originals with it."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from ulib.errors import UlibError
+from ulib.fleet.loader import Loader
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+def sgd(model: nn.Module, lr: float, momentum: float = 0.9, weight_decay: float = 5e-4) -> torch.optim.SGD:
+    return torch.optim.SGD(trainable(model), lr, momentum, weight_decay=weight_decay, fused=True)
+
+
+def adam(model: nn.Module, lr: float) -> torch.optim.Adam:
+    return torch.optim.Adam(trainable(model), lr, fused=True)
+
+
+def trainable(model: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+
+def uses_bfloat16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def descend(
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    batches: Loader,
+    loss: Loss | None = None,
+    *,
+    epochs: int = 1,
+    rate: Callable[[float], float] | None = None,
+) -> nn.Module:
+    """Minimise `loss(x, y)`, by default cross-entropy. `rate` scales the step size as progress goes 0 to 1.
+
+    No value is read back, so an accelerator never waits for the host.
+    """
+    model.train()
+    device, group = batches.x.device, optimizer.param_groups[0]
+    precision = torch.autocast("cuda", torch.bfloat16) if uses_bfloat16(device) else torch.enable_grad()
+    peak, steps = group["lr"], epochs * len(batches)
+    for step, (x, y) in enumerate(_repeat(batches, epochs)):
+        group["lr"] = peak * rate(step / steps) if rate else peak
+        with precision:
+            value = loss(x, y) if loss else cross_entropy(model(x), y)
+        value.backward()
+        optimizer.step()
+        for parameter in group["params"]:
+            parameter.grad = None
+    group["lr"] = peak
+    return model
+
+
+def _repeat(batches: Loader, epochs: int) -> Iterable[tuple[Tensor, Tensor]]:
+    for _ in range(epochs):
+        yield from batches
+
+
+def cosine(progress: float) -> float:
+    return (1 + math.cos(math.pi * progress)) / 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """Training by SGD with momentum 0.9: a warm-up over the first tenth, then cosine decay.
+
+    A recipe is a `train(model, loader) -> model` function.
+    """
+
+    epochs: int
+    lr: float = 0.1
+    weight_decay: float = 5e-4
+
+    def __post_init__(self) -> None:
+        if self.epochs < 1 or not self.lr > 0:
+            raise UlibError(
+                f"Training needs epochs of at least 1 and lr above 0, not {self.epochs} and {self.lr}."
+            )
+
+    def __call__(self, model: nn.Module, loader: Loader) -> nn.Module:
+        optimizer = sgd(model, self.lr, weight_decay=self.weight_decay)
+        return descend(
+            model, optimizer, loader, epochs=self.epochs, rate=lambda t: min(0.1 + 9 * t, 1) * cosine(t)
+        )

@@ -1,0 +1,90 @@
+"""Image classifiers: an MLP, a small CNN and the CIFAR ResNet-18."""
+
+import inspect
+import math
+from collections.abc import Callable
+from functools import partial
+
+from torch import Tensor, nn
+
+from ulib.data.dataset import Dataset
+from ulib.errors import UlibError, unknown
+from ulib.loading import load_object
+
+Shape = tuple[int, ...]
+
+
+class ChannelsLast(nn.Module):
+    """Lays images out as convolutions like them, leaving the weights in the layout that users' code expects."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(
+            *_normed(inputs, outputs, 3, stride), nn.ReLU(), *_normed(outputs, outputs, 3, 1)
+        )
+        self.shortcut = nn.Sequential(*(_normed(inputs, outputs, 1, stride) if stride > 1 else ()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.body(x) + self.shortcut(x)).relu()
+
+
+def _normed(inputs: int, outputs: int, kernel: int, stride: int) -> tuple[nn.Module, nn.Module]:
+    return nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False), nn.BatchNorm2d(outputs)
+
+
+def mlp(shape: Shape, classes: int, width: int = 128) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Flatten(), nn.Linear(math.prod(shape), width), nn.ReLU(), nn.Linear(width, classes)
+    )
+
+
+def cnn(shape: Shape, classes: int, width: int = 16) -> nn.Sequential:
+    """2.4 million multiply-adds on a CIFAR image. Pooling before normalising quarters the memory traffic."""
+    layers = [ChannelsLast(), *_normed(shape[0], width, 2, 2), nn.ReLU()]
+    for inputs in (width, 2 * width):
+        convolution, norm = _normed(inputs, 2 * inputs, 3, 1)
+        layers += [convolution, nn.MaxPool2d(2), norm, nn.ReLU()]
+    return nn.Sequential(
+        *layers, nn.Flatten(), nn.Linear(4 * width * (shape[1] // 8) * (shape[2] // 8), classes)
+    )
+
+
+def resnet18(shape: Shape, classes: int, width: int = 64) -> nn.Sequential:
+    layers = [ChannelsLast(), *_normed(shape[0], width, 3, 1), nn.ReLU()]
+    for stage in range(4):
+        inputs, outputs = width << max(stage - 1, 0), width << stage
+        layers += [Residual(inputs, outputs, 2 if stage else 1), Residual(outputs, outputs, 1)]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8 * width, classes))
+
+
+_MODELS = {"mlp": mlp, "cnn": cnn, "resnet18": resnet18}
+
+
+def model_factory(name: str, data: Dataset, *, width: int | None = None) -> Callable[[], nn.Module]:
+    """A function that builds a fresh `mlp`, `cnn` or `resnet18` for `data`, or your own `module:factory`.
+
+    Your factory is given `shape` (of one input) and `classes` (their number) if it declares them.
+    """
+    shape, classes = tuple(data.x.shape[1:]), len(data.classes)
+    if ":" in name:
+        factory = load_object(name)
+        if isinstance(factory, nn.Module) or not callable(factory):
+            raise UlibError(
+                f"{name} must be a function or class that builds a fresh model each time it is called."
+            )
+        declared = inspect.signature(factory).parameters
+        return partial(
+            factory, **{k: v for k, v in {"shape": shape, "classes": classes}.items() if k in declared}
+        )
+    if name not in _MODELS:
+        raise UlibError(f"{unknown('model', name, _MODELS)} Or name your own as module:factory.")
+    if name != "mlp" and (len(shape) != 3 or min(shape[1:]) < 8):
+        raise UlibError(
+            f"{name} needs images of at least 8×8, and {data.name} has inputs of shape {shape}. Use mlp."
+        )
+    return partial(_MODELS[name], shape, classes, *([width] if width else []))

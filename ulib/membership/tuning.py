@@ -1,0 +1,106 @@
+"""Choosing each method's settings with Optuna."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ulib import unlearning
+from ulib.errors import UlibError
+from ulib.fleet import Method
+from ulib.membership.evidence import FORGET, OUT
+from ulib.membership.experiment import Experiment, Methods, Outcome
+from ulib.membership.logistic import logistic_accuracy
+from ulib.report import progress
+
+if TYPE_CHECKING:
+    from optuna import Trial
+
+
+class Tuning(NamedTuple):
+    """Each method with its best settings, and a table with one row a trial."""
+
+    methods: list[Method]
+    trials: pd.DataFrame
+
+
+def tune(
+    experiment: Experiment,
+    methods: Methods,
+    *,
+    trials: int,
+    seed: int = 0,
+    cost: Callable[[Outcome], float] | None = None,
+) -> Tuning:
+    """Search each method's space for the least |attack accuracy − ½| + (1 − validation accuracy).
+
+    The attack is the logistic one, and `experiment.test` is the validation set. Give an experiment whose models
+    and examples the audit does not use. The first trial is the method's present settings; with `trials=0`, or
+    no search space, a method is returned as it is.
+
+    A search space maps a setting to a list of choices, or to a range `(low, high)`: of whole numbers if both
+    ends are, and on a log scale if it is positive and spans a factor of ten.
+
+    Args:
+        cost: Minimise this instead.
+    """
+    import optuna
+
+    if trials < 0:
+        raise UlibError(f"trials must be 0 or more, not {trials}.")
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    chosen = [unlearning.method(method) for method in methods]
+    searched = [method for method in chosen if method.search and trials]
+    startup = min(10, max(3, trials // 3))
+    studies = [
+        optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup))
+        for _ in searched
+    ]
+    rows, best = [], {}
+    for number in progress(range(trials if searched else 0), "Tuning"):
+        # One trial of every method at once keeps the workers busy, and the search independent of their number.
+        asked = [study.ask() if number else None for study in studies]
+        candidates = [_candidate(method, trial) for method, trial in zip(searched, asked, strict=True)]
+        outcomes = experiment.run(candidates, retrained=False).values()
+        for study, trial, outcome in zip(studies, asked, outcomes, strict=True):
+            method, scores = outcome.method, _scores(outcome, cost)
+            if trial is not None:
+                study.tell(trial, scores["cost"])
+            if method.name not in best or scores["cost"] < best[method.name][0]:
+                best[method.name] = scores["cost"], method
+            rows.append({"method": method.name, "trial": number, **scores, "settings": dict(method.settings)})
+    table = pd.DataFrame(rows, columns=["method", "trial", "attack_gap", "accuracy", "cost", "settings"])
+    return Tuning([best[method.name][1] if method.name in best else method for method in chosen], table)
+
+
+def _scores(outcome: Outcome, cost: Callable[[Outcome], float] | None) -> dict[str, float]:
+    if (evidence := outcome.evidence) is None:
+        return {"attack_gap": np.nan, "accuracy": np.nan, "cost": np.inf}
+    attacks = [
+        logistic_accuracy(signal[role == FORGET], signal[role == OUT], signal=evidence.signal)
+        for signal, role in zip(evidence.unlearned, evidence.role, strict=True)
+    ]
+    gap, accuracy = abs(float(np.mean(attacks)) - 0.5), float(outcome.measures["test_accuracy"].mean())
+    return {"attack_gap": gap, "accuracy": accuracy, "cost": cost(outcome) if cost else gap + 1 - accuracy}
+
+
+def _candidate(method: Method, trial: "Trial | None") -> Method:
+    if trial is None:
+        return method
+    return method.using(**{name: _suggest(trial, name, space) for name, space in method.search.items()})
+
+
+def _suggest(trial: "Trial", name: str, space: Any) -> Any:
+    if isinstance(space, list) and space:
+        return space[trial.suggest_categorical(name, range(len(space)))]
+    numbers = (
+        isinstance(space, tuple) and len(space) == 2 and all(isinstance(end, int | float) for end in space)
+    )
+    if not (numbers and space[0] <= space[1]):
+        raise UlibError(f"The search space of {name!r} must be a range (low, high) or a list, not {space!r}.")
+    low, high = space
+    if isinstance(low, int) and isinstance(high, int):
+        return trial.suggest_int(name, low, high)
+    # Three digits are enough to print, and to type in again.
+    return float(f"{trial.suggest_float(name, low, high, log=low > 0 and high >= 10 * low):.3g}")

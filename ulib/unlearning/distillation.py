@@ -1,0 +1,145 @@
+"""Methods that pull a student towards one teacher and away from another."""
+
+import copy
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, kl_div
+
+from ulib.errors import UlibError
+from ulib.fleet.jobs import Context
+from ulib.fleet.loader import Loader
+from ulib.fleet.training import adam, descend, sgd
+
+
+def divergence(teacher: Tensor, student: Tensor, temperature: float = 1.0) -> Tensor:
+    """τ² × KL(teacher ‖ student) of the softmax outputs at temperature τ, averaged over the batch."""
+    soft_teacher, soft_student = (
+        (logits.float() / temperature).log_softmax(1) for logits in (teacher, student)
+    )
+    return temperature**2 * kl_div(soft_student, soft_teacher, reduction="batchmean", log_target=True)
+
+
+def _frozen(model: nn.Module) -> nn.Module:
+    return copy.deepcopy(model).eval().requires_grad_(False)
+
+
+def badteach(
+    model: nn.Module,
+    retain: Loader,
+    forget: Loader,
+    validation: Loader,
+    *,
+    context: Context,
+    lr: float = 1e-4,
+    temperature: float = 1.0,
+    epochs: int = 1,
+) -> nn.Module:
+    """Imitate an untrained network on the forgotten examples, and the original on 30% of the retained ones
+    (Chundawat et al., 2023)."""
+    competent, incompetent = _frozen(model), _frozen(context.fresh_model())
+    kept = retain.sample(0.3)
+    flagged = kept.relabelled(torch.zeros_like(kept.rows)) + forget.relabelled(torch.ones_like(forget.rows))
+
+    def imitation(x: Tensor, forgotten: Tensor) -> Tensor:
+        return divergence(
+            torch.where(forgotten[:, None] == 1, incompetent(x), competent(x)), model(x), temperature
+        )
+
+    return descend(model, adam(model, lr), flagged, imitation, epochs=epochs)
+
+
+def _scrub_epochs(
+    model: nn.Module,
+    retain: Loader,
+    forget: Loader,
+    lr: float,
+    alpha: float,
+    temperature: float,
+    ascents: int,
+    epochs: int,
+) -> Iterator[nn.Module]:
+    teacher, optimizer = _frozen(model), sgd(model, lr)
+
+    def depart(x: Tensor, y: Tensor) -> Tensor:
+        return -divergence(teacher(x), model(x), temperature)
+
+    def stay(x: Tensor, y: Tensor) -> Tensor:
+        logits = model(x)
+        return 0.99 * cross_entropy(logits, y) + alpha * divergence(teacher(x), logits, temperature)
+
+    for epoch in range(epochs):
+        optimizer.param_groups[0]["lr"] = lr * 0.1 ** sum(epoch >= drop for drop in (3, 5, 9))
+        if epoch < ascents:
+            descend(model, optimizer, forget, depart)
+        yield descend(model, optimizer, retain, stay)
+
+
+def scrub(
+    model: nn.Module,
+    retain: Loader,
+    forget: Loader,
+    validation: Loader,
+    *,
+    lr: float = 5e-4,
+    alpha: float = 1e-3,
+    temperature: float = 4.0,
+    ascents: int = 2,
+    epochs: int = 3,
+) -> nn.Module:
+    """Move away from the original on the forgotten examples in the first `ascents` epochs, and stay close to
+    it on the retained ones in every epoch (Kurmanji et al., 2023)."""
+    for _ in _scrub_epochs(model, retain, forget, lr, alpha, temperature, ascents, epochs):
+        pass
+    return model
+
+
+def scrub_r(
+    model: nn.Module,
+    retain: Loader,
+    forget: Loader,
+    validation: Loader,
+    *,
+    context: Context,
+    lr: float = 5e-4,
+    alpha: float = 1e-3,
+    temperature: float = 4.0,
+    ascents: int = 2,
+    epochs: int = 3,
+) -> nn.Module:
+    """SCRUB, rewound to the epoch whose forget error is nearest the final model's error on validation
+    examples of the same classes."""
+    if not len(validation):
+        raise UlibError("scrub_r needs validation examples to rewind to. Set some aside, or use scrub.")
+    checkpoints, forget_errors = [], []
+    for _ in _scrub_epochs(model, retain, forget, lr, alpha, temperature, ascents, epochs):
+        checkpoints.append(copy.deepcopy(model.state_dict()))
+        forget_errors.append(_mistakes(model, forget).mean(1))
+    forgotten = torch.zeros(forget.models, context.classes, device=forget.rows.device).scatter(
+        1, forget.labels, 1
+    )
+    alike = forgotten.gather(1, validation.labels)
+    alike = torch.where(alike.any(1, keepdim=True), alike, 1)
+    reference = (_mistakes(model, validation) * alike).sum(1) / alike.sum(1)
+    chosen = nearest_checkpoint(torch.stack(forget_errors), reference)
+    context.record("epoch", chosen + 1)
+    each = torch.arange(forget.models, device=chosen.device)
+    for name, tensor in model.state_dict().items():
+        history = torch.stack([checkpoint[name] for checkpoint in checkpoints]).reshape(
+            epochs, forget.models, -1
+        )
+        tensor.copy_(history[chosen, each].view_as(tensor))
+    return model
+
+
+def nearest_checkpoint(forget_errors: Tensor, reference: Tensor) -> Tensor:
+    """For errors `[epochs, models]`, each model's epoch nearest its reference; the latest among equals."""
+    return len(forget_errors) - 1 - (forget_errors - reference).abs().flip(0).argmin(0)
+
+
+@torch.no_grad()
+def _mistakes(model: nn.Module, loader: Loader) -> Tensor:
+    model.eval()
+    wrong = [(model(x).argmax(1) != y).view(loader.models, -1) for x, y in loader.in_order()]
+    return torch.cat(wrong, 1).float()
