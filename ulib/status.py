@@ -16,9 +16,8 @@ class StatusLine:
 
     def show(self, text: str) -> None:
         if sys.stderr.isatty():
-            text = text[: shutil.get_terminal_size().columns - 1]
-            print(f"\r{text:{self._width}}", end="", file=sys.stderr, flush=True)
-            self._width = len(text)
+            self._width = shutil.get_terminal_size().columns - 1
+            print(f"\r{text[: self._width]:{self._width}}\r", end="", file=sys.stderr, flush=True)
         elif time.monotonic() - self._logged >= _SECONDS_BETWEEN_LOG_LINES:
             print(text, file=sys.stderr, flush=True)
             self._logged = time.monotonic()

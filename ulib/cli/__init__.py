@@ -19,8 +19,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+app.command()(guarded(studies.book))
 app.command(cls=studies.PairedOption)(guarded(studies.run))
 app.command("list")(guarded(studies.list_studies))
+app.command()(guarded(studies.init))
 for _name in ("attack", "fuzz", "bench"):
     if find_spec(f"ulib.cli.{_name}"):
         app.command(_name)(guarded(getattr(import_module(f"ulib.cli.{_name}"), _name)))

@@ -30,6 +30,46 @@ class PairedOption(TyperCommand):
         return super().parse_args(ctx, joined)
 
 
+def book(
+    scale: Scale = None,
+    published: Annotated[
+        bool, typer.Option("--published", help="Show the stored run on the real data, computing nothing.")
+    ] = False,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The book is DIR/html/index.html.")] = Path(
+        "_build"
+    ),
+    chapter: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Run only this study or chapter; the rest come from the edition."),
+    ] = None,
+    refresh_edition: Annotated[
+        bool, typer.Option("--refresh-edition", help="Run at laptop scale, and store that in book/edition.")
+    ] = False,
+    device: Device = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Run every study and build the book."""
+    from ulib.studies import book as books
+    from ulib.studies import edition
+
+    if published and (scale or chapter or refresh_edition):
+        raise UlibError(
+            "--published computes nothing, so it takes no --scale, --chapter or --refresh-edition."
+        )
+    if refresh_edition and scale not in (None, edition.SCALE):
+        raise UlibError(f"The edition is run at {edition.SCALE} scale. Leave out --scale.")
+    scale = edition.SCALE if refresh_edition else scale or "quick"
+    chosen = [] if published else books.choose(scale, chapter or [])
+    environment = _environment(device, workers, scheduler)
+    if dry_run:
+        books.dry_run(chosen, environment, typer.echo)
+        return
+    page = books.build(chosen, out, environment, typer.echo, refresh=refresh_edition)
+    typer.echo(f"Open the book: {page.resolve().as_uri()}")
+
+
 def run(
     study: Annotated[str, typer.Argument(metavar="STUDY", help="A name from `ulib list`, or a notebook.")],
     scale: Scale = None,
@@ -69,6 +109,20 @@ def list_studies(
     from ulib.studies.listing import describe, overview
 
     typer.echo(describe(study) if study else overview())
+
+
+def init(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="A new or existing folder.")],
+    scale: Scale = None,
+    student: Annotated[bool, typer.Option("--student", help="Leave out the exercises' solutions.")] = False,
+) -> None:
+    """Copy the notebooks to edit or hand out, with a scale's values filled in."""
+    from ulib.studies.copies import write_copies
+
+    write_copies(directory, scale or "quick", student=student)
+    typer.echo(
+        f"The notebooks are in {directory}. Open them in JupyterLab, or give one's path to `ulib run`."
+    )
 
 
 def _pair(text: str) -> tuple[str, str]:

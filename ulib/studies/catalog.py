@@ -68,13 +68,18 @@ def prepare(
         scale = "quick"
     settings = _settings(name, scale) if scale else {}
     chosen = dict(settings.get("parameters", {}))
+    variants = {_chapter_name(name, key): one for key, one in settings.get("chapters", {}).items()}
     if variant is not None:
-        variants = {_chapter_name(name, key): one for key, one in settings.get("chapters", {}).items()}
         name = _chapter_name(name, variant)
         if name not in variants:
             raise unknown(f"chapter at {scale or 'this'} scale", name, variants)
         chosen |= variants[name].get("parameters", {})
         _retitle(notebook, variants[name].get("title"))
+    else:
+        # The values of the chapter on the dataset in question, which by default is the first chapter's.
+        dataset = (changes or {}).get("dataset", chosen.get("dataset"))
+        tuned = (one.get("parameters", {}) for one in variants.values())
+        chosen |= next((one for one in tuned if dataset in (None, one.get("dataset"))), {})
     if scale and study not in STUDIES and source.stem in STUDIES:
         # A copy made by `ulib init` may hold another scale's values, and may have dropped parameters.
         chosen = values(read_notebook(_locate(source.stem))) | chosen

@@ -10,6 +10,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import nbformat
@@ -27,9 +28,15 @@ from ulib.status import StatusLine, clock
 from ulib.studies.kernel import stop_descendants
 
 
-def execute(notebook: NotebookNode, name: str, environment: Mapping[str, str], keep: Path | None) -> None:
+def execute(
+    notebook: NotebookNode,
+    name: str,
+    environment: Mapping[str, str],
+    keep: Path | None,
+    cancelled: Event | None = None,
+) -> None:
     """Run `notebook` in place, in the current folder, saving it to `keep` as it goes."""
-    manager = _Manager(notebook, name, keep)
+    manager = _Manager(notebook, name, keep, cancelled or Event())
     kernel = AsyncKernelManager(kernel_spec_manager=_ThisInterpreter())
     client = _Client(
         manager, km=kernel, timeout=None, startup_timeout=300, iopub_timeout=60, record_timing=False
@@ -81,30 +88,31 @@ class _ThisInterpreter(KernelSpecManager):
 
 
 class _Manager(NotebookExecutionManager):
-    def __init__(self, notebook: NotebookNode, name: str, keep: Path | None) -> None:
+    def __init__(self, notebook: NotebookNode, name: str, keep: Path | None, cancelled: Event) -> None:
         notebook.metadata["papermill"] = {}
         super().__init__(notebook, progress_bar=False)
-        self.name, self.keep = name, keep
+        self.name, self.keep, self.cancelled = name, keep, cancelled
         self.status = StatusLine()
         self.error: Any = None
-        self.position = 0
+        self.position, self.detail = 0, ""
         self.began = self.written = time.monotonic()
 
-    def report(self, detail: str = "") -> None:
+    def report(self) -> None:
         elapsed = clock(time.monotonic() - self.began)
         place = f"{self.name} {elapsed}, cell {self.position + 1}/{len(self.nb.cells)}"
-        self.status.show(f"{place}. {detail}" if detail else place)
+        self.status.show(f"{place}. {self.detail}" if self.detail else place)
 
     def cell_start(self, cell: NotebookNode, cell_index: int = 0, **options: Any) -> None:
+        if self.cancelled.is_set():
+            raise DeadKernelError("cancelled")
         self.position = cell_index
         self.report()
-        super().cell_start(cell, cell_index, **options)
 
     def cell_exception(self, cell: NotebookNode, cell_index: int = 0, **options: Any) -> None:
         self.error = options["exception"]
 
     def save(self, **options: Any) -> None:
-        if time.monotonic() - self.written > 2:
+        if time.monotonic() - self.written > 10:
             self.write()
 
     def write(self) -> None:
@@ -126,7 +134,8 @@ class _Client(PapermillNotebookClient):
     def process_message(self, message: dict[str, Any], *where: Any) -> Any:
         content = message["content"]
         if content.get("metadata", {}).get("ulib_progress"):
-            return self.nb_man.report(content["data"].get("text/plain", ""))
+            self.nb_man.detail = content["data"].get("text/plain", "")
+            return self.nb_man.report()
         return super().process_message(message, *where)
 
     def papermill_execute_cells(self) -> None:
@@ -140,3 +149,11 @@ class _Client(PapermillNotebookClient):
                     os.killpg(kernel.pid, signal.SIGTERM)
             self.shutdown_kernel = "immediate"
             raise
+
+    async def _async_check_alive(self) -> None:
+        """nbclient calls this every second while a cell runs."""
+        self.nb_man.report()
+        self.nb_man.save()
+        if self.nb_man.cancelled.is_set():
+            raise DeadKernelError("cancelled")
+        await super()._async_check_alive()

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from threading import Event
 
 import ulib
 from ulib.errors import UlibError
@@ -17,7 +18,7 @@ from ulib.studies.page import page
 from ulib.studies.parameters import tagged, values
 
 
-def run(chapter: Chapter, out: Path, environment: Mapping[str, str]) -> None:
+def run(chapter: Chapter, out: Path, environment: Mapping[str, str], cancelled: Event | None = None) -> None:
     """Write `STUDY.ipynb`, `report.html` and `results.json`. A failed run leaves only the first."""
     require_extra(chapter.study)
     executed = out / f"{chapter.study}.ipynb"
@@ -30,7 +31,7 @@ def run(chapter: Chapter, out: Path, environment: Mapping[str, str]) -> None:
     start = time.monotonic()
     # What the study publishes is held back until its last cell has run.
     with tempfile.TemporaryDirectory() as folder:
-        execute(chapter.notebook, chapter.name, {**environment, "ULIB_OUT": folder}, executed)
+        execute(chapter.notebook, chapter.name, {**environment, "ULIB_OUT": folder}, executed, cancelled)
         results = _results(chapter, Path(folder) / "results.json", time.monotonic() - start)
         for file in Path(folder).iterdir():
             if file.is_dir():

@@ -1,0 +1,33 @@
+# `ulib book` copies this folder, adds the executed chapters, _claims.md and manual/_api.md, and builds the copy.
+title: Did the model really forget?
+author: the ulib authors
+copyright: ""
+exclude_patterns: [_claims.md, manual/_api.md, "figures/**", "edition/**", "**.ipynb_checkpoints"]
+
+execute:
+  execute_notebooks: "off"
+
+parse:
+  myst_enable_extensions: [amsmath, colon_fence, dollarmath]
+
+latex:
+  use_jupyterbook_latex: false
+
+sphinx:
+  extra_extensions: [sphinx-mathjax-offline]
+  config:
+    html_context: {default_mode: light}
+    html_show_copyright: false
+    html_theme_options:
+      navbar_persistent: []
+      footer_content_items: [extra-footer.html]
+      extra_footer: The ulib authors. MIT licence.
+      home_page_in_toc: true
+      search_bar_text: Search this book
+      use_fullscreen_button: false
+    myst_dmath_allow_digits: false
+    myst_heading_anchors: 3
+    nb_merge_streams: true
+    nb_render_markdown_format: myst
+    nb_code_prompt_show: Show code
+    nb_code_prompt_hide: Hide code

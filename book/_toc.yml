@@ -1,0 +1,38 @@
+# A study that runs on several datasets gets its further chapters as sections of the first.
+format: jb-book
+root: index
+parts:
+  - caption: Start here
+    chapters:
+      - file: first_audit
+  - caption: Membership inference
+    chapters:
+      - file: vision_benchmarks
+      - file: ruli_games
+      - file: ruli_text
+  - caption: Causal fuzzing
+    chapters:
+      - file: causal_fuzzing
+  - caption: Behavior space
+    chapters:
+      - file: behavior_coverage
+      - file: behavior_driving
+  - caption: Conclusions and course
+    chapters:
+      - file: closing
+      - file: course
+  - caption: Manual
+    chapters:
+      - file: manual/running
+      - file: manual/own_model
+      - file: manual/evidence
+      - file: manual/fuzz
+      - file: manual/coverage
+      - file: manual/files
+      - file: manual/gpus_and_clusters
+      - file: manual/performance
+      - file: manual/api
+      - file: manual/architecture
+  - caption: Sources
+    chapters:
+      - file: references

@@ -1,0 +1,111 @@
+"""The book's machinery, on toy notebooks."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from ulib.studies import book, catalog, edition, render
+
+
+@pytest.fixture
+def rendered(monkeypatch):
+    """What would have been rendered, for tests that need no pages."""
+    shown = {}
+
+    def remember(outcomes, published, current, site):
+        shown.update({outcome.chapter.name: outcome for outcome in outcomes})
+        return site / "index.html"
+
+    monkeypatch.setattr(render, "render", remember)
+    return shown
+
+
+def text(path):
+    return Path(path).read_text(encoding="utf-8")
+
+
+def test_the_edition_is_stored_clean_and_stands_beside_a_new_run(toy_book, ulib, rendered, monkeypatch):
+    stored = toy_book / "book" / "edition"
+    (stored / "ruli_games_dropped").mkdir()
+    (stored / "ruli_games_dropped" / "ruli_games.ipynb").touch()
+    assert ulib("book", "--refresh-edition", "--chapter", "ruli_games").status == 0
+    assert sorted(file.relative_to(stored).as_posix() for file in stored.rglob("*.*")) == [
+        "evidence/small.npz",
+        "ruli_games_hundred/results.json",
+        "ruli_games_hundred/ruli_games.ipynb",
+        "ruli_games_ten/results.json",
+        "ruli_games_ten/ruli_games.ipynb",
+    ]
+    notebook = text(stored / "ruli_games_ten" / "ruli_games.ipynb")
+    assert '"ULIB_CACHE' in notebook and "pytest-" not in notebook and "papermill" not in notebook
+
+    settings = toy_book / "book" / "chapters" / "ruli_games.toml"
+    settings.write_text(text(settings).replace("rate = 1", "rate = 2"))
+    with monkeypatch.context() as patch:
+        patch.delattr("ulib.studies.run.run")
+        assert ulib("book", "--published").status == 0
+    assert rendered["ruli_games_ten"].warning == ""
+    assert "changed since" in rendered["ruli_games_hundred"].warning
+    assert "no run" in rendered["ruli_text"].warning
+
+    outcomes = [edition.stored(chapter) for chapter in book.choose("laptop", ["ruli_games"])]
+    table = render.claims_page(outcomes, outcomes[:1])
+    cells = [re.sub(r"<.*?>|\s+", " ", cell).split() for cell in re.findall("<td.*?</td>", table, re.S)]
+    assert [" ".join(cell) for cell in cells] == [
+        "a &lt;b&gt; c Paper, 2",
+        "0.9",
+        "ten reproduced 48 on cifar10 hundred reproduced 48 on cifar100 The notebook has changed since.",
+        "ten reproduced 48 on cifar10",
+    ]
+
+
+def test_pages_name_a_missing_extra_and_a_warning_fails_the_build(toy_book, ulib, monkeypatch):
+    monkeypatch.setitem(catalog.EXTRAS, "ruli_text", ("an_absent_package", "text"))
+    monkeypatch.setattr(render, "api_page", str)
+    (toy_book / "book" / "closing.md").write_text("# Closing\n\n[Nowhere](absent.md)\n")
+    ending = ulib("book", "--scale", "laptop", "--chapter", "ruli_games", "--chapter", "ruli_text")
+
+    assert ending.status == 2 and ending.err.count("WARNING") == 1 and "closing.md:3" in ending.err
+    assert 'pip install ".[text]"' in ending.out
+    assert re.search(r"pip install .{1,6}\.\[text\]", text("_build/html/ruli_text.html"))
+    assert "48 on cifar100" in text("_build/html/index.html")
+    assert 'href="ruli_games.html"><span class="std std-doc">Go' in text("_build/html/index.html")
+    page = text("_build/html/ruli_games_hundred.html")
+    assert "<title>On a hundred" in page and "Show solution" in page
+    assert ulib("run", "ruli_text").status == 2
+
+
+def test_one_failing_chapter_stops_those_beside_it(toy_book, ulib, write_study, rendered):
+    write_study(
+        toy_book / "notebooks" / "first_audit.ipynb", "import time; time.sleep(120); open('late', 'w')"
+    )
+    write_study(toy_book / "notebooks" / "vision_benchmarks.ipynb", "1 / 0")
+    ending = ulib("book", "--workers", 2)
+    assert ending.status == 2 and "vision_benchmarks stopped at cell 3" in ending.err
+    assert not rendered and not Path("late").exists()
+
+
+def test_an_oversized_edition_is_refused(toy_book, ulib, monkeypatch):
+    monkeypatch.setattr(edition, "MOST_BYTES", 1000)
+    ending = ulib("book", "--refresh-edition", "--chapter", "ruli_games_ten")
+    assert ending.status == 2 and "over its limit" in ending.err
+    assert not (edition.folder() / "ruli_games_ten").exists()
+
+
+def test_an_edition_with_examples_is_refused(toy_book, ulib):
+    (toy_book / "book" / "chapters" / "ruli_text.toml").write_text("laptop.parameters.show_examples = true")
+    assert "turn off show_examples in ruli_text" in ulib("book", "--refresh-edition").err
+
+
+def test_a_dry_run_gives_each_chapters_plan(toy_book, ulib):
+    ending = ulib("book", "--scale", "laptop", "--chapter", "ruli_games_ten", "--dry-run")
+    assert ending.out.strip() == "ruli_games_ten\n48 models"
+    assert not list(Path().iterdir())
+
+
+def test_somebody_elses_html_folder_is_kept(toy_book, ulib):
+    Path("html").mkdir()
+    Path("html/mine.html").touch()
+    assert ulib("book", "--out", ".").status == 2
+    assert [file.name for file in Path().rglob("*")] == ["html", "mine.html"]

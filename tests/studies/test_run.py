@@ -1,0 +1,176 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from ulib import status
+from ulib.report import Report
+from ulib.studies.catalog import read_notebook
+
+STUDY = """\
+import os, sys, time
+import pandas as pd
+import mine
+from ulib.report import Report, progress, publish, say
+
+for _ in progress(range(2), "Train" + "ing"):
+    time.sleep(0.6)
+say(f"{mine.name} got <script>{methods}")
+row = dict(metric="auc", value=rate, low=0, high=1, status="ok")
+seen = [sys.executable, os.environ["ULIB_WORKERS"], os.environ["ULIB_SCHEDULER"]]
+publish(Report(title="Toy", table=pd.DataFrame([row]), provenance={"seen": seen}))"""
+
+WITH_A_WORKER = """\
+import os, pathlib, subprocess, sys, time
+
+worker = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(120)"])
+pathlib.Path("partial").write_text(f"{os.getpid()} {worker.pid}")
+os.replace("partial", "pids")"""
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 90
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return condition()
+
+
+def all_ended():
+    def running(pid):
+        try:
+            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return not any(running(int(pid)) for pid in Path("pids").read_text().split())
+
+
+def test_a_run_leaves_its_three_files(ulib, write_study, tmp_path, monkeypatch):
+    foreign = tmp_path / "jupyter" / "kernels" / "python3"
+    foreign.mkdir(parents=True)
+    (foreign / "kernel.json").write_text('{"argv": ["absent"], "display_name": "x", "language": "python"}')
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
+    monkeypatch.setattr(status, "_SECONDS_BETWEEN_LOG_LINES", 0)
+    Path("mine.py").write_text("name = 'my module'")
+    write_study("toy.ipynb", STUDY)
+    options = [
+        "-p",
+        "methods",
+        "a,b",
+        "-p",
+        "rate=1e-3",
+        "-p",
+        "shadows",
+        "-1",
+        "--workers",
+        3,
+        "--scheduler",
+        "s",
+    ]
+    ending = ulib("run", "toy.ipynb", *options, "--out", "{out}")
+
+    assert ending.status == 0, ending.err
+    report = Report.load("{out}")
+    assert report.table["value"].tolist() == [0.001]
+    assert (report.parameters["methods"], report.parameters["shadows"]) == (["a", "b"], -1)
+    assert report.provenance["seen"] == [sys.executable, "3", "s"] and report.provenance["seconds"] > 1
+    assert "Training: 2/2, 0:00 left" in ending.err
+    notebook = Path("{out}/toy.ipynb").read_text(encoding="utf-8")
+    assert "Training" not in notebook and "papermill" not in notebook
+    page, mathjax = Path("{out}/report.html").read_text(encoding="utf-8").split("<script>", 1)
+    assert "my module got &lt;script&gt;['a', 'b']" in page and r"\(a&lt;b\)" in page
+    assert "http" not in page and len(mathjax) > 1e6
+
+
+@pytest.mark.parametrize(
+    ("cell", "message", "traceback"),
+    [
+        ("1 / 0", "ZeroDivisionError: division by zero", True),
+        ("import ulib; raise ulib.UlibError('No such ' + 'method.')", "No such method.", False),
+        ("raise SystemExit(0)", "cell 4", False),
+    ],
+)
+def test_a_failing_cell_is_named_and_leaves_only_the_notebook(ulib, write_study, cell, message, traceback):
+    Path("out").mkdir()
+    for stale in ("results.json", "report.html"):
+        Path("out", stale).write_text("{}")
+    publish = "import os; open(os.environ['ULIB_OUT'] + '/results.json', 'w').write('{}')"
+    ending = ulib("run", write_study("toy.ipynb", publish, cell, "'never'"), "--out", "out")
+
+    assert ending.status == 2
+    assert 'cell 4, under "The run"' in ending.err and message in ending.err
+    assert ("Traceback" in ending.err) == traceback
+    assert [file.name for file in Path("out").iterdir()] == ["toy.ipynb"]
+    assert [len(cell.outputs) > 0 for cell in read_notebook(Path("out/toy.ipynb")).cells[2:]] == [
+        True,
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["toy.ipynb", "-p", "shadow", "8"], "Did you mean 'shadows'?"),
+        (["toy.ipynb", "-p", "shadows", "many"], "takes a whole number"),
+        (["toy.ipynb", "-p", "shadows", "--out", "out"], "lacks a value"),
+        (["toy.ipynb", "--scale", "laptp"], "Did you mean 'laptop'?"),
+        (["toy.ipynb", "--scale", "laptop"], "Only ulib's studies"),
+        (["toy.ipynb", "--out", "."], "would overwrite"),
+        (["toy.ipynb", "--out", "toy.ipynb/out"], "Cannot write"),
+        (["toy.ipynb", "--dry-run"], "no cell tagged 'plan'"),
+        (["ruli_game"], "Did you mean 'ruli_games'?"),
+        (["absent.ipynb"], "Cannot read"),
+        (["text.ipynb"], "not a Jupyter notebook"),
+    ],
+)
+def test_bad_input_stops_before_any_work(ulib, write_study, arguments, message):
+    write_study("toy.ipynb", "open('worked', 'w')")
+    Path("text.ipynb").write_text("[1, 2")
+    ending = ulib("run", *arguments)
+    assert ending.status == 2 and message in ending.err and "Traceback" not in ending.err
+    assert sorted(file.name for file in Path().iterdir()) == ["text.ipynb", "toy.ipynb"]
+
+
+def test_a_dry_run_ends_at_the_plan(ulib, write_study):
+    write_study("toy.ipynb", "print('before')", ("print(shadows, 'models')", "plan"), "open('worked', 'w')")
+    assert ulib("run", "toy.ipynb", "--dry-run", "-p", "shadows", 9)[:2] == (0, "9 models\n")
+    assert [file.name for file in Path().iterdir()] == ["toy.ipynb"]
+
+
+def test_a_notebook_that_publishes_nothing_still_gets_results(ulib, write_study):
+    assert ulib("run", write_study("toy.ipynb")).status == 0
+    assert json.loads(Path("results/toy/results.json").read_bytes())["parameters"]["shadows"] == 4
+    assert Report.load("results/toy").table.empty
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs process groups")
+def test_a_dead_kernel_is_reported_and_its_workers_end(ulib, write_study):
+    ending = ulib("run", write_study("toy.ipynb", WITH_A_WORKER, "os._exit(9)"))
+    assert ending.status == 2 and "cell 4" in ending.err and "Python died" in ending.err
+    assert eventually(all_ended)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs signals")
+@pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
+def test_a_stopped_client_leaves_no_process_behind(ulib, write_study, name):
+    write_study("toy.ipynb", WITH_A_WORKER + "\ntime.sleep(120)")
+    # A shell's background job starts with SIGINT ignored.
+    start = "import signal as s; s.signal(s.SIGINT, s.default_int_handler); from ulib.cli import main; main()"
+    with subprocess.Popen(
+        [sys.executable, "-c", start, "run", "toy.ipynb"], stderr=subprocess.PIPE
+    ) as client:
+        assert eventually(Path("pids").exists) and not all_ended()
+        client.send_signal(getattr(signal, name))
+        said = client.communicate(timeout=90)[1].decode()
+    assert eventually(all_ended)
+    assert [file.name for file in Path("results/toy").iterdir()] == ["toy.ipynb"]
+    if name == "SIGINT":
+        assert client.returncode == 130 and said.splitlines()[-1].startswith("Interrupted")
+        assert "Traceback" not in said

@@ -1,0 +1,108 @@
+"""The rules that the stored notebooks, the manual and the lock file keep."""
+
+import ast
+import re
+import sys
+import tomllib
+import types
+from importlib import import_module
+
+import pytest
+from IPython.core.inputtransformer2 import TransformerManager
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from ulib.studies import api, book
+from ulib.studies.catalog import ROOT, SCALES, STUDIES, prepare
+from ulib.studies.parameters import declared, tagged
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "book" / "manual").glob("*.md"))]
+EXAMPLE = re.compile(r"(?<!<!-- not tested -->\n)^```python\n(.*?)^```", re.M | re.S)
+
+
+def private_names(source):
+    """What `source` takes from ulib that is not in a package's `__all__`."""
+    used = []
+    for node in ast.walk(ast.parse(TransformerManager().transform_cell(source))):
+        match node:
+            case ast.ImportFrom(module=str(module), names=names) if module.partition(".")[0] == "ulib":
+                used += [(module, alias.name) for alias in names]
+            case ast.Import(names=names):
+                used += [("ulib", alias.name[5:]) for alias in names if alias.name.startswith("ulib.")]
+            case ast.Attribute(value=ast.Name(id="ulib"), attr=name) if name != "__version__":
+                used.append(("ulib", name))
+    return [
+        f"{module}.{name}"
+        for module, name in used
+        if module.count(".") > 1 or name not in getattr(import_module(module), "__all__", [])
+    ]
+
+
+def test_private_names_are_noticed():
+    source = "from ulib.report import say, display\nimport ulib.files\nulib.attack, ulib.errors"
+    assert private_names(source) == ["ulib.report.display", "ulib.files", "ulib.errors"]
+
+
+def test_every_notebook_is_a_study():
+    assert {path.stem for path in (ROOT / "notebooks").glob("*.ipynb")} == set(STUDIES)
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_a_notebook_keeps_the_books_form(study):
+    notebook = prepare(study, None).notebook
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert not any(cell.outputs or cell.execution_count for cell in code)
+    assert [name for cell in code for name in private_names(cell.source)] == []
+    assert notebook.cells[0].source.startswith("# ")
+    assert "What you will learn" in "".join(cell.source for cell in notebook.cells[:3])
+    assert tagged(notebook, "parameters") == code[:1] and "seed" in declared(notebook)
+    assert 'find_spec("ulib")' in code[1].source
+    assert len(tagged(notebook, "plan")) == 1
+    assert ["hide-cell" in cell.metadata.tags for cell in tagged(notebook, "solution")] == [True] * 3
+
+
+@pytest.mark.parametrize("scale", SCALES)
+def test_every_scale_sets_parameters_that_exist(scale):
+    assert {chapter.study for chapter in book.choose(scale, [])} == set(STUDIES)
+
+
+def test_every_export_has_a_docstring():
+    items = {f"{one.__name__}.{name}": getattr(one, name) for one in api.packages() for name in one.__all__}
+    # Dataclasses and named tuples without a docstring get their signature as one.
+    bare = [
+        name
+        for name, item in items.items()
+        if callable(item) and (not item.__doc__ or item.__doc__.startswith(name.rpartition(".")[2] + "("))
+    ]
+    assert "ulib.audit" in items and bare == []
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))], ids=lambda page: page.name
+)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    text = page.read_text(encoding="utf-8")
+    module = types.ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", module)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    for example in EXAMPLE.finditer(text):
+        assert private_names(example[1]) == []
+        padding = "\n" * text.count("\n", 0, example.start(1))  # so that a traceback names the page's line
+        exec(compile(padding + example[1], str(page), "exec"), vars(module))
+
+
+def test_the_lock_file_pins_every_dependency_within_its_range():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    wanted = [
+        *project["dependencies"],
+        *(one for extra in project["optional-dependencies"].values() for one in extra),
+    ]
+    pins = [Requirement(line) for line in (ROOT / "requirements.lock").read_text().splitlines()]
+    assert all(pin.url is None and re.fullmatch(r"==[\w.]+", str(pin.specifier)) for pin in pins)
+    for need in map(Requirement, wanted):
+        versions = [str(pin.specifier)[2:] for pin in pins if pin.name == canonicalize_name(need.name)]
+        if need.name != project["name"]:
+            assert versions and all(version in need.specifier for version in versions), (
+                f"{need}: run make lock"
+            )

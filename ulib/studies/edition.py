@@ -1,0 +1,120 @@
+"""The published run, stored in `book/edition/CHAPTER/` as an executed notebook and its `results.json`."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from nbformat import NotebookNode
+
+from ulib.errors import UlibError
+from ulib.files import cache_folder, write_atomically
+from ulib.studies import catalog
+from ulib.studies.catalog import Chapter, read_notebook
+from ulib.studies.parameters import values
+
+SCALE = "laptop"
+MOST_BYTES = 10_000_000
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A chapter as the book shows it, and what the reader must be told about it."""
+
+    chapter: Chapter
+    notebook: NotebookNode
+    claims: list[dict[str, Any]]
+    published: bool = False
+    warning: str = ""
+
+
+def folder() -> Path:
+    return catalog.ROOT / "book" / "edition"
+
+
+def read_run(chapter: Chapter, run: Path, *, published: bool = False) -> Outcome:
+    notebook = read_notebook(run / f"{chapter.study}.ipynb")
+    claims = json.loads((run / "results.json").read_bytes())["claims"]
+    changed = notebook.metadata.get("ulib", {}).get("fingerprint") != chapter.fingerprint
+    warning = "Its notebook or parameters have changed since this run, so a rerun may differ."
+    return Outcome(chapter, notebook, claims, published, warning if changed else "")
+
+
+def stored(chapter: Chapter) -> Outcome:
+    """The edition's run of a chapter."""
+    if not (folder() / chapter.name / "results.json").exists():
+        return Outcome(chapter, chapter.notebook, [], warning="The edition has no run of this chapter.")
+    return read_run(chapter, folder() / chapter.name, published=True)
+
+
+def check_refreshable(chapters: list[Chapter]) -> None:
+    if not (catalog.ROOT / "pyproject.toml").exists():
+        raise UlibError("The edition is part of the repository. Clone it, and run `make edition` there.")
+    for chapter in chapters:
+        catalog.require_extra(chapter.study)
+        if values(chapter.notebook).get("show_examples"):
+            raise UlibError(
+                f"The edition may hold no dataset's examples: turn off show_examples in {chapter.name}."
+            )
+
+
+def store(chapter: Chapter, run: Path) -> None:
+    """Put a finished run in the edition, without this machine's paths."""
+    notebook = nbformat.from_dict(_without_paths(read_notebook(run / f"{chapter.study}.ipynb")))
+    results = _without_paths(json.loads((run / "results.json").read_bytes()))
+    contents = {
+        f"{chapter.study}.ipynb": (nbformat.writes(notebook) + "\n").encode(),
+        "results.json": (json.dumps(results, ensure_ascii=False, indent=1) + "\n").encode(),
+    }
+    target = folder() / chapter.name
+    others = [file for file in folder().rglob("*") if file.is_file() and file.parent != target]
+    size = sum(file.stat().st_size for file in others) + sum(map(len, contents.values()))
+    if size > MOST_BYTES:
+        raise UlibError(
+            f"With {chapter.name} the edition would take {size / 1e6:.1f} MB, over its limit of "
+            f"{MOST_BYTES / 1e6:.0f} MB. Show fewer or smaller figures. The run is kept in {run}."
+        )
+    for name, content in contents.items():
+        write_atomically(target / name, content)
+
+
+def remove_dropped(chapters: list[Chapter]) -> None:
+    """Delete the runs of chapters that the book no longer has. Other files stay."""
+    names = {chapter.name for chapter in chapters}
+    for notebook in list(folder().glob("*/*.ipynb")):
+        if notebook.stem in catalog.STUDIES and notebook.parent.name not in names:
+            shutil.rmtree(notebook.parent)
+
+
+def _without_paths(item: Any) -> Any:
+    places = {
+        str(Path.home()): "~",
+        tempfile.gettempdir(): "TMP",
+        str(Path.cwd()): ".",
+        str(catalog.ROOT): ".",
+        sys.base_prefix: "PYTHON",
+        sys.prefix: "PYTHON",
+        str(cache_folder()): "ULIB_CACHE",
+        str(Path(os.environ.get("ULIB_DATA", "")).expanduser()): "ULIB_DATA",
+    }
+    absolute = [place for place in places if Path(place).is_absolute() and Path(place).name]
+    pattern = re.compile(
+        rf"(?<![\w.<])({'|'.join(map(re.escape, sorted(absolute, key=len)[::-1]))})(?![\w-])"
+    )
+
+    def clean(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {
+                key: one if key.startswith(("image/", "source")) else clean(one) for key, one in part.items()
+            }
+        if isinstance(part, list):
+            return [clean(one) for one in part]
+        return pattern.sub(lambda found: places[found[1]], part) if isinstance(part, str) else part
+
+    return clean(item)

@@ -1,0 +1,138 @@
+"""Executed chapters and the pages in `book/`, bound by jupyter-book."""
+
+import copy
+import html
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import nbformat
+import yaml
+from jinja2 import Environment, PackageLoader
+from nbformat import NotebookNode
+
+from ulib.errors import UlibError
+from ulib.studies import catalog
+from ulib.studies.api import api_page
+from ulib.studies.catalog import STUDIES, title
+from ulib.studies.edition import Outcome
+from ulib.studies.execute import plain
+from ulib.studies.parameters import tagged
+
+_SCALES = {
+    "quick": "small built-in data, to show the method in seconds. It is not a test of the papers.",
+    "laptop": "the papers' kinds of data, with models small enough for two cores.",
+    "paper": "the papers' own models and sizes.",
+}
+
+
+def check_replaceable(site: Path) -> None:
+    """Refuse, before any work, a folder that holds something other than an earlier book."""
+    if site.exists() and not (site / ".buildinfo").exists() and (site.is_file() or any(site.iterdir())):
+        raise UlibError(f"{site} is not a book that ulib built, so it stays. Choose another --out.")
+
+
+def render(shown: list[Outcome], published: list[Outcome], current: list[Outcome], site: Path) -> Path:
+    """Build the book of `shown` in `site`. The other two lists are the columns of the table of claims."""
+    with tempfile.TemporaryDirectory() as scratch:
+        source, built = Path(scratch, "book"), Path(scratch, "_build", "html")
+        _copy_pages(source)
+        _add_chapters(source, shown)
+        (source / "_claims.md").write_text(claims_page(published, current), encoding="utf-8")
+        (source / "manual" / "_api.md").write_text(api_page(), encoding="utf-8")
+        command = [sys.executable, "-P", "-X", "utf8", "-c", "from jupyter_book.cli.main import main; main()"]
+        command += ["build", str(source), "--path-output", scratch, "--warningiserror", "--keep-going", "-q"]
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+        if (built / "index.html").exists():
+            _replace(site, built)
+    if done.returncode:
+        log = plain(done.stderr).replace(scratch, "")
+        warnings = "\n".join(
+            line.lstrip("/\\") for line in re.findall(r".*(?:WARNING|ERROR|CRITICAL).*", log)
+        )
+        raise UlibError(f"jupyter-book found faults in the book:\n{warnings or log[-3000:]}")
+    return site / "index.html"
+
+
+def claims_page(published: list[Outcome], current: list[Outcome]) -> str:
+    """One table of every claim: the paper's figure, and the measurement and status of each run."""
+    runs = {"Edition": published, "This run": current}
+    runs = {name: outcomes for name, outcomes in runs.items() if any(one.claims for one in outcomes)}
+    studies: dict[str, dict[str, list[dict]]] = {study: {} for study in STUDIES}
+    for run, outcomes in runs.items():
+        for outcome in outcomes:
+            study = outcome.chapter.study
+            variant = outcome.chapter.name.removeprefix(study).strip("_")
+            for claim in outcome.claims:
+                entry = claim | {"run": run, "variant": variant, "changed": bool(outcome.warning)}
+                studies[study].setdefault(claim["id"], []).append(entry)
+    titles = {study: title(catalog.prepare(study, None).notebook) for study in STUDIES}
+    template = Environment(loader=PackageLoader("ulib.studies", "."), autoescape=True).get_template(
+        "claims.html"
+    )
+    # A blank line would end the HTML block in Markdown.
+    return (
+        re.sub(r"\s*\n\s*", "\n", template.render(runs=runs, studies=studies, titles=titles)).strip() + "\n"
+    )
+
+
+def _copy_pages(source: Path) -> None:
+    book = catalog.ROOT / "book"
+    for file in book.rglob("*"):
+        if file.is_file() and file.suffix != ".ipynb":
+            target = source / file.relative_to(book)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            content = file.read_bytes()
+            target.write_bytes(_relink(content.decode()).encode() if file.suffix == ".md" else content)
+
+
+def _relink(markdown: str) -> str:
+    """Links are written for the repository's layout. In the book, the chapters lie beside the front page."""
+    return re.sub(r"(\]\((?:\.\./)*)\.\./(?:notebooks|book)/", r"\1", markdown)
+
+
+def _add_chapters(source: Path, shown: list[Outcome]) -> None:
+    contents = yaml.safe_load((source / "_toc.yml").read_bytes())
+    for entry in (entry for part in contents["parts"] for entry in part["chapters"]):
+        outcomes = [outcome for outcome in shown if outcome.chapter.study == entry["file"]]
+        # The first chapter takes the study's name, so that a link to it holds at every scale.
+        names = [entry["file"], *(outcome.chapter.name for outcome in outcomes[1:])]
+        if names[1:]:
+            entry["sections"] = [{"file": name} for name in names[1:]]
+        for name, outcome in zip(names, outcomes, strict=False):
+            nbformat.write(_for_reading(outcome), source / f"{name}.ipynb")
+    (source / "_toc.yml").write_text(yaml.safe_dump(contents), encoding="utf-8")
+
+
+def _for_reading(outcome: Outcome) -> NotebookNode:
+    notebook = copy.deepcopy(outcome.notebook)
+    for cell in tagged(notebook, "solution"):
+        cell.metadata["mystnb"] = {"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
+    prose = [cell for cell in notebook.cells if cell.cell_type == "markdown"]
+    for cell in prose:
+        cell.source = _relink(cell.source)
+    heading, _, rest = prose[0].source.partition("\n")
+    prose[0].source = f"{heading}\n\n{_notice(outcome)}\n\n{rest}"
+    return notebook
+
+
+def _notice(outcome: Outcome) -> str:
+    parts = []
+    if scale := outcome.notebook.metadata.get("ulib", {}).get("scale"):
+        run = "The published run" if outcome.published else "Run"
+        parts.append(f'<p class="ulib-notice">{run} at <code>{scale}</code> scale: {_SCALES[scale]}</p>')
+    if outcome.warning:
+        parts.append(f'<p class="ulib-notice ulib-warning">{html.escape(outcome.warning)}</p>')
+    return "\n".join(parts)
+
+
+def _replace(site: Path, built: Path) -> None:
+    try:
+        shutil.rmtree(site, ignore_errors=True)
+        shutil.copytree(built, site, dirs_exist_ok=True)
+        (site / ".buildinfo").touch()
+    except OSError as error:
+        raise UlibError(f"Cannot write the book to {site}: {error}. Choose another --out.") from error
