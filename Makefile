@@ -1,0 +1,57 @@
+# Each target first installs ulib in .venv, at the versions in requirements.lock.
+#   make book [SCALE=laptop]       run every study and build the book
+#   make published                 build the book from the stored edition, computing nothing
+#   make lab                       open the notebooks in JupyterLab
+#   make test, make lint           the checks that CI runs
+#   make edition [CHAPTER=name]    run the chapters on the real data, and store them in book/edition
+#   make lock                      bring requirements.lock up to date with pyproject.toml (needs uv)
+
+SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
+PYTHON ?= python3 python3.13 python3.12 python3.11 python
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+INSTALLED := .venv/installed
+SCALE ?= quick
+
+.PHONY: book published lab test lint edition lock install
+
+book: $(INSTALLED)
+	$(BIN)/python -m ulib book --scale $(SCALE)
+
+published: $(INSTALLED)
+	$(BIN)/python -m ulib book --published
+
+lab: $(INSTALLED)
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m jupyterlab notebooks
+
+test: $(INSTALLED)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/python -m mypy
+	$(BIN)/lint-imports
+
+edition: $(INSTALLED)
+	$(BIN)/python -m ulib book --refresh-edition $(addprefix --chapter ,$(CHAPTER))
+
+# CUDA's packages are left out: a PyTorch build that needs them asks for them itself.
+lock:
+	uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate -o requirements.lock
+	grep -Ev '^(nvidia|cuda)-' requirements.lock > requirements.lock.new && mv requirements.lock.new requirements.lock
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml requirements.lock
+	@for python in $(BIN)/python $(PYTHON) ""; do \
+		if [ -z "$$python" ]; then \
+			echo "ulib needs Python 3.11, 3.12 or 3.13, and none of these is one: $(PYTHON)" >&2; \
+			echo "Install one from python.org and run: make PYTHON=/path/to/python3.11" >&2; \
+			echo "Or let conda bring it: conda env create -f environment.yml" >&2; \
+			exit 2; \
+		fi; \
+		"$$python" -c '$(SUPPORTED)' 2>/dev/null && break; \
+	done; \
+	if [ "$$python" != $(BIN)/python ]; then "$$python" -m venv --clear .venv || { rm -rf .venv; exit 2; }; fi
+	$(BIN)/python -m pip install --constraint requirements.lock --editable ".[dev]"
+	@touch $@
