@@ -1,7 +1,9 @@
 """Membership audits: schedules of shadow models give `Evidence`, and attacks are functions of it."""
 
+from ulib.membership.attack_report import attack
 from ulib.membership.attacks import play
 from ulib.membership.decisions import Decisions
+from ulib.membership.epsilon import Epsilons, per_example_epsilon
 from ulib.membership.evidence import FORGET, OUT, RETAIN, UNOBSERVED, Evidence
 from ulib.membership.experiment import Experiment, Outcome
 from ulib.membership.iterative import forget_in_rounds
@@ -10,6 +12,7 @@ from ulib.membership.offline import offline_lira, offline_rmia
 from ulib.membership.roc import plot_roc
 from ulib.membership.schedule import Schedule
 from ulib.membership.tuning import Tuning, tune
+from ulib.membership.update_leak import UpdateLeak, update_leakage
 from ulib.membership.verdict import Limits, Verdict, decide
 
 __all__ = [
@@ -18,19 +21,24 @@ __all__ = [
     "RETAIN",
     "UNOBSERVED",
     "Decisions",
+    "Epsilons",
     "Evidence",
     "Experiment",
     "Limits",
     "Outcome",
     "Schedule",
     "Tuning",
+    "UpdateLeak",
     "Verdict",
+    "attack",
     "decide",
     "forget_in_rounds",
     "logistic_accuracy",
     "offline_lira",
     "offline_rmia",
+    "per_example_epsilon",
     "play",
     "plot_roc",
     "tune",
+    "update_leakage",
 ]

@@ -18,7 +18,7 @@ from ulib.files import write_atomically
 OUT, RETAIN, FORGET, UNOBSERVED = 0, 1, 2, -1
 FORMAT = 1
 SIGNALS = ("logit", "log_prob", "score")
-MAX_CELLS = 100_000_000
+MAX_CELLS = 30_000_000
 _MAX_BYTES = 8 * 2**30
 
 # m: models, e: examples, c: classes.
@@ -82,11 +82,7 @@ class Evidence:
                 array = _as_array(name, getattr(self, name))
                 _check_shape(name, array, sizes)
                 object.__setattr__(self, name, array)
-        if not 0 < self.role.size <= MAX_CELLS:
-            raise UlibError(
-                f"Evidence holds from 1 to {MAX_CELLS:,} observations, and this has {self.models:,} models "
-                f"by {self.examples:,} examples."
-            )
+        check_size(self.models, self.examples)
         self._check_values()
 
     @property
@@ -163,6 +159,15 @@ class Evidence:
             raise UlibError(
                 "A log_prob signal cannot be positive. If these are losses, store minus the loss."
             )
+
+
+def check_size(models: int, examples: int) -> None:
+    """Refuse evidence that is empty, or too large to attack in memory."""
+    if not 0 < models * examples <= MAX_CELLS:
+        raise UlibError(
+            f"Evidence holds from 1 to {MAX_CELLS:,} pairs of a model and an example, and this has "
+            f"{models:,} models by {examples:,} examples. An example must have one name in all models."
+        )
 
 
 def positions(chosen: Any, count: int, what: str) -> np.ndarray:

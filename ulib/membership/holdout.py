@@ -6,6 +6,7 @@ from ulib.errors import UlibError
 from ulib.kernels.kde import Windows
 
 FEWEST = 2  # observations a cell needs, to have a variance
+_MOST = 512  # more would add little, and make the cost quadratic in the number of models
 FLOOR = 1e-3  # the smallest deviation or bandwidth, in the units of `standardise`
 _FENCE = 20.0
 
@@ -63,7 +64,7 @@ def hold_out(cells: list[np.ndarray], groups: np.ndarray) -> tuple[np.ndarray, l
             f"no example is left with {FEWEST} observations in each role when a model and its group are held "
             "out. Use more models, and vary between them which examples are forgotten and never trained on."
         )
-    counts, spares = counts[:, usable], spares[:, usable]
+    counts, spares = counts[:, usable].clip(max=_MOST), spares[:, usable]
     if np.ptp(counts, axis=1).any():
         counts[:] = counts.min(axis=0)
     return usable, [

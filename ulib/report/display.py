@@ -47,6 +47,7 @@ _LOOKS = {
     "ruli_privacy": ("RULI privacy", RED),
     "ruli_efficacy": ("RULI efficacy", PINK),
     "retrain_gap": ("Retrain gap", GREEN),
+    "original_control": ("Before unlearning", INK),
     "PASS": ("PASS", GREEN),
     "LEAK": ("LEAK", RED),
     "INCONCLUSIVE": ("INCONCLUSIVE", GREY),

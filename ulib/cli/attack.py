@@ -1,0 +1,42 @@
+"""`ulib attack`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ulib.cli.outcome import finish
+
+
+def attack(
+    evidence: Annotated[
+        Path,
+        typer.Argument(
+            help="An .npz file, or a table with the columns model, example, role, original, unlearned."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(help="The folder for report.html and results.json.")] = Path(
+        "ulib-attack"
+    ),
+    auc_margin: Annotated[float, typer.Option(help="The AUC must lie within 0.5 ± this.")] = 0.05,
+    max_tpr: Annotated[float, typer.Option(help="The TPR at 1% FPR must lie under this fraction.")] = 0.03,
+    min_models: Annotated[int, typer.Option(help="PASS needs this many models.")] = 24,
+    accuracy_margin: Annotated[
+        float, typer.Option(help="Test accuracy must be within this of Retrain's.")
+    ] = 0.05,
+    method: Annotated[str, typer.Option(help="The unlearning method's name in the results.")] = "unlearned",
+    seed: Annotated[int, typer.Option(min=0, help="For the attacks that split the examples at random.")] = 0,
+) -> None:
+    """Attack saved signals of unlearned models. Exit status: 0 PASS, 1 LEAK, 3 INCONCLUSIVE."""
+    from ulib import membership
+
+    report = membership.attack(
+        evidence,
+        auc_margin=auc_margin,
+        max_tpr=max_tpr,
+        min_models=min_models,
+        accuracy_margin=accuracy_margin,
+        method=method,
+        seed=seed,
+    )
+    finish(report, out)

@@ -1,0 +1,168 @@
+"""`ulib.attack`: every attack that the evidence allows, the verdict, and the examples most at risk."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from ulib.errors import UlibError
+from ulib.kernels.device import kernel_device
+from ulib.membership.attack_figures import draw_epsilon, draw_intervals, draw_rocs
+from ulib.membership.attacks import ATTACKS, play
+from ulib.membership.decisions import Decisions
+from ulib.membership.epsilon import per_example_epsilon
+from ulib.membership.evidence import Evidence
+from ulib.membership.holdout import MissingInput
+from ulib.membership.update_leak import update_leakage
+from ulib.membership.verdict import Limits, decide
+from ulib.report import Picture, Report
+
+Result = TypeVar("Result")
+
+_EPSILON_CELLS = 250_000  # the sweep's cost grows faster than the number of models
+
+
+def attack(
+    evidence: Evidence | str | os.PathLike[str],
+    *,
+    auc_margin: float = Limits.auc_margin,
+    max_tpr: float = Limits.max_tpr,
+    min_models: int = Limits.min_models,
+    accuracy_margin: float = Limits.accuracy_margin,
+    method: str = "unlearned",
+    seed: int = 0,
+) -> Report:
+    """Attack the signals of unlearned models, and say whether they forgot. Nothing is trained.
+
+    The verdict is LEAK if the privacy game or the retrain gap lies clearly outside the limits, PASS if both
+    lie clearly inside and every control holds, and otherwise INCONCLUSIVE, with the rule that was not met.
+    An attack that lacks its input is named in the report's `notes`, with the reason.
+
+    Args:
+        evidence: An `Evidence`, or the path of an `.npz` file or a table.
+        auc_margin: The AUC must lie within 0.5 ± this.
+        max_tpr: The TPR at 1% FPR must lie under this.
+        min_models: PASS needs this many models.
+        accuracy_margin: PASS needs a test accuracy within this of Retrain's, where both are known.
+        method: The name of the unlearning method in the report's table.
+        seed: For the splits of `logistic` and `update_leak`. The verdict does not depend on it.
+    """
+    started = time.perf_counter()
+    limits = Limits(
+        auc_margin=auc_margin, max_tpr=max_tpr, min_models=min_models, accuracy_margin=accuracy_margin
+    )
+    if isinstance(evidence, str | os.PathLike):
+        evidence = Evidence.load(evidence)
+    if not isinstance(evidence, Evidence):
+        raise UlibError(f"attack takes an Evidence or the path of a file, not a {type(evidence).__name__}.")
+    notes: list[str] = []
+
+    def attempt(run: Callable[[], Result]) -> Result | None:
+        try:
+            return run()
+        except MissingInput as error:
+            notes.append(str(error))
+            return None
+
+    options = {"logistic": {"seed": seed}}
+    played = {name: attempt(partial(play, evidence, name, **options.get(name, {}))) for name in ATTACKS}
+    games = {name: decisions for name, decisions in played.items() if decisions}
+    verdict = decide(evidence, limits=limits, games=games)
+    games |= verdict.games
+    rows = [row for name, decisions in games.items() for row in decisions.rows(method=method, attack=name)]
+    if leak := attempt(partial(update_leakage, evidence, seed=seed)):
+        rows += leak.rows(method=method, attack="update_leak")
+        games["update_leak"] = leak.attack
+    pictures = _pictures(games, limits)
+
+    stride = min(-(-evidence.role.size // _EPSILON_CELLS), evidence.examples)
+    sample = evidence.subset(examples=slice(None, None, stride))
+    if epsilon := attempt(partial(per_example_epsilon, sample)):
+        rows += epsilon.rows(method=method, attack="epsilon")
+        if floor := attempt(partial(per_example_epsilon, sample, floor=True)):
+            rows += floor.rows(method=method, attack="epsilon_floor")
+            caption = (
+                "The share of examples whose estimated ε exceeds each value. The estimate is above zero even "
+                "for exact retraining, so only a curve to the right of the floor shows a leak."
+            )
+            pictures.append(Picture(caption, partial(draw_epsilon, epsilon, floor)))
+        if stride > 1:
+            notes.append(f"epsilon was estimated on one example in {stride}.")
+
+    details = {"Rules of the verdict": verdict.rules}
+    if privacy := games.get("ruli_privacy"):
+        details["Examples most at risk"] = _most_at_risk(privacy, evidence)
+        notes += _limits_of(privacy, evidence)
+    return Report(
+        title="Membership attacks",
+        table=pd.DataFrame(rows, columns=["method", "attack", "metric", "value", "low", "high", "status"]),
+        verdict=verdict.verdict,
+        reasons=verdict.reasons,
+        notes=notes,
+        details=details,
+        pictures=pictures,
+        parameters={**asdict(limits), "seed": seed, "signal": evidence.signal},
+        provenance={
+            "data": {"evidence": _summary(evidence, privacy)},
+            "device": str(kernel_device()),
+            "seconds": round(time.perf_counter() - started, 2),
+        },
+    )
+
+
+def _pictures(games: dict[str, Decisions], limits: Limits) -> list[Picture]:
+    intervals = (
+        "Each attack with its 95% interval. The shaded bands are the limits: for PASS the two games must lie "
+        "inside both, and the control, which attacks the models before unlearning, outside one."
+    )
+    curves = (
+        "How many forgotten examples each attack catches, against how many unseen ones it accuses. The "
+        "dotted line is chance, and the bars at 1% are 95% intervals."
+    )
+    drawn = [
+        Picture(intervals, partial(draw_intervals, games, limits)),
+        Picture(curves, partial(draw_rocs, games)),
+    ]
+    return drawn if games else []
+
+
+def _most_at_risk(privacy: Decisions, evidence: Evidence) -> pd.DataFrame:
+    risk = privacy.risk()
+    if evidence.label is not None:
+        risk.insert(1, "label", evidence.label)
+    return risk.dropna(subset="risk").sort_values("risk", ascending=False, kind="stable", ignore_index=True)
+
+
+def _limits_of(privacy: Decisions, evidence: Evidence) -> list[str]:
+    notes = [
+        "In the table of examples, risk is an example's part in the privacy game's AUC (0.5 is chance), and "
+        "exposed is the share of the models that forgot it in which it is caught at 1% FPR. Some examples "
+        "come out on top by chance, even where nothing leaks."
+    ]
+    if privacy.left_out:
+        notes.append(
+            f"{privacy.left_out:,} of {evidence.examples:,} examples have too few observations as forgotten "
+            "or as never trained on, and were left out. The verdict says nothing about them."
+        )
+    if evidence.accuracy is None or evidence.retrained_accuracy is None:
+        notes.append("Test accuracy was not checked: the evidence lacks `accuracy` or `retrained_accuracy`.")
+    return notes
+
+
+def _summary(evidence: Evidence, privacy: Decisions | None) -> dict[str, object]:
+    digest = hashlib.sha256()
+    for array in (evidence.role, evidence.original, evidence.unlearned, evidence.retrained):
+        digest.update(b"" if array is None else array.tobytes())
+    return {
+        "sha256": digest.hexdigest(),
+        "rows": int(np.sum(evidence.role >= 0)),
+        "models": evidence.models,
+        "examples": evidence.examples,
+        "examples_left_out": privacy.left_out if privacy else evidence.examples,
+    }
