@@ -34,7 +34,20 @@ _BUILT_IN: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
 
 # The functions' own defaults are the reference implementations', which suit ResNet-18.
 _DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
-    "mlp": {},
+    "mlp": {
+        "finetune": {"lr": 0.25, "epochs": 4},
+        "randlabel": {"lr": 1e-3, "epochs": 1},
+        "badteach": {"lr": 2e-3, "temperature": 4.0, "epochs": 3},
+        "scrub": {"lr": 0.04, "alpha": 0.01, "ascents": 3, "epochs": 3},
+        "scrub_r": {"lr": 0.04, "alpha": 0.01, "ascents": 3, "epochs": 3},
+        "ssd": {"alpha": 5.0, "strength": 2.0},
+        "ssd_ft": {"alpha": 1.7, "strength": 0.2, "lr": 0.1, "epochs": 4},
+        "l1_sparse": {"lr": 0.2, "gamma": 2e-4, "epochs": 5},
+        "ga": {"lr": 0.025, "epochs": 10},
+        "ga_plus": {"lr": 0.005, "epochs": 3, "repair_lr": 0.2, "repair_epochs": 3},
+        "neggrad_plus": {"lr": 0.08, "beta": 0.66, "epochs": 10},
+        "salun": {"lr": 0.006, "epochs": 3},
+    },
     "cnn": {},
 }
 
