@@ -169,7 +169,7 @@ def _unchanged(trained: nn.Module, setup: Setup, shadow: Shadow, frozen: set[str
 def unlearn_and_read(
     setup: Setup, shadows: Sequence[Shadow], states: Sequence[Arrays], method: Method | None, query: Query
 ) -> list[Arrays]:
-    """Each shadow's readings after each of its requests, `[requests, rows, ...]`; with no method, before any."""
+    """Each shadow's readings after each request, `[requests, rows, ...]`; with no method, before any."""
     setup = setup.resident()
     model = setup.original(shadows, states)
     if method is None:
@@ -202,14 +202,14 @@ def clock(device: str) -> float:
     """Seconds of work. On a CPU this is the process's own time, which other programs cannot inflate."""
     if device == "cpu":
         return time.process_time()
-    torch.accelerator.synchronize()
+    torch.accelerator.synchronize(device)
     return time.perf_counter()
 
 
 def _returned(result: object, given: nn.Module, name: str) -> nn.Module:
     if result is not None and not isinstance(result, nn.Module):
         raise UlibError(
-            f"{name} returned a {type(result).__name__}. Return the model, or None if it was changed in place."
+            f"{name} returned a {type(result).__name__}. Return the model, or None if changed in place."
         )
     return given if result is None else result
 

@@ -94,13 +94,19 @@ class Loader:
     def random_integers(self, below: int) -> Tensor:
         """One uniform integer in `[0, below)` for each example."""
         draws = np.stack([rng.integers(below, size=self.rows.shape[1]) for rng in self.generators])
-        return torch.as_tensor(draws, device=self.rows.device)
+        return _sent(draws, self.rows.device)
 
     def _shuffled(self) -> tuple[Tensor, Tensor]:
         orders = np.stack([rng.permutation(self.rows.shape[1]) for rng in self.generators])
-        order = torch.as_tensor(orders, device=self.rows.device)
+        order = _sent(orders, self.rows.device)
         model = torch.arange(self.models, device=order.device)[:, None]
         return self.rows[model, order], self.labels[model, order]
+
+
+def _sent(array: np.ndarray, device: torch.device) -> Tensor:
+    """A copy from pinned memory joins a GPU's queue, where a plain one would wait for the queue to empty."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 class _Examples(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):

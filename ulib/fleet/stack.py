@@ -2,16 +2,19 @@
 
 import copy
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
+from torch.nn.functional import batch_norm, conv2d
 
-from ulib.fleet.vision import ChannelsLast
+from ulib.fleet.vision import ChannelsLast, FlattenPixels
 
 # Layers that draw no random numbers and keep each model's examples apart under vmap.
-_DENSE = {nn.Sequential, nn.Flatten, nn.Linear, nn.ReLU, nn.GELU, nn.Tanh, nn.Identity}
-_CONVOLUTIONAL = {ChannelsLast, nn.Conv2d, nn.BatchNorm2d, nn.MaxPool2d}
+_ELEMENTWISE = (nn.ReLU, nn.GELU, nn.Tanh, nn.Identity)
+_DENSE = {nn.Sequential, nn.Flatten, nn.Linear, *_ELEMENTWISE}
+_CONVOLUTIONAL = {ChannelsLast, FlattenPixels, nn.Conv2d, nn.BatchNorm2d, nn.MaxPool2d}
 _SMALL = 500_000  # parameters; a larger model fills a core or a GPU by itself
 _CPU_STACK, _ACCELERATOR_STACK = 24, 96
 
@@ -40,19 +43,44 @@ class Stack(nn.Module):
 
 
 def _run(layer: nn.Module, x: Tensor) -> Tensor:
-    """Apply stacked layers to `[models, batch, ...]`; dense ones directly, as vmap costs more than they do."""
-    if isinstance(layer, nn.Sequential):
+    """Apply stacked layers to `[models, batch, ...]`; common ones directly, as vmap is costly."""
+    if type(layer) is nn.Sequential:
         for inner in layer:
             x = _run(inner, x)
         return x
-    if isinstance(layer, nn.Linear) and layer.bias is not None and x.ndim == 3:
+    if type(layer) in _ELEMENTWISE:
+        return layer(x)
+    if type(layer) is nn.Linear and layer.bias is not None and x.ndim == 3:
         # In this order the weight's gradient comes out in the weight's own layout, and is not copied.
         return torch.baddbmm(layer.bias.unsqueeze(2), layer.weight, x.mT).mT
+    if type(layer) is ChannelsLast:
+        return x.permute(1, 3, 4, 0, 2).contiguous().permute(3, 0, 4, 1, 2)
+    if x.ndim == 5 and (wide := _side_by_side(layer, x)) is not None:
+        return wide.unflatten(1, (len(x), -1)).transpose(0, 1)
     if tensors := layer.state_dict(keep_vars=True):
         return vmap(lambda own, batch: functional_call(layer, own, (batch,)))(dict(tensors), x)
-    if isinstance(layer, nn.ReLU | nn.GELU | nn.Tanh):
-        return layer(x)
     return layer(x.flatten(0, 1)).unflatten(0, x.shape[:2])
+
+
+def _side_by_side(layer: nn.Module, x: Tensor) -> Tensor | None:
+    """The models as groups of channels in one wide layer, which keeps channels-last where vmap would not."""
+    wide = x.transpose(0, 1).flatten(1, 2)
+    if type(layer) is nn.MaxPool2d:
+        return layer(wide)
+    if type(layer) is nn.Conv2d and layer.padding_mode == "zeros":
+        weight, bias, groups = layer.weight.flatten(0, 1), _joined(layer.bias), len(x) * layer.groups
+        return conv2d(wide, weight, bias, layer.stride, layer.padding, layer.dilation, groups)
+    if type(layer) is nn.BatchNorm2d and layer.momentum is not None and layer.num_batches_tracked is not None:
+        if layer.training:
+            layer.num_batches_tracked.add_(1)
+        mean, variance = _joined(layer.running_mean), _joined(layer.running_var)
+        weight, bias = _joined(layer.weight), _joined(layer.bias)
+        return batch_norm(wide, mean, variance, weight, bias, layer.training, layer.momentum, layer.eps)
+    return None
+
+
+def _joined(stacked: Tensor | None) -> Any:
+    return None if stacked is None else stacked.view(-1)
 
 
 def stack_size(model: nn.Module, batch_bytes: int, device: torch.device) -> int:

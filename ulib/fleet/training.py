@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -45,18 +46,26 @@ def descend(
     """
     model.train()
     device, group = batches.x.device, optimizer.param_groups[0]
-    precision = torch.autocast("cuda", torch.bfloat16) if uses_bfloat16(device) else torch.enable_grad()
+    precision = torch.autocast(device.type, torch.bfloat16) if uses_bfloat16(device) else nullcontext()
     peak, steps = group["lr"], epochs * len(batches)
     for step, (x, y) in enumerate(_repeat(batches, epochs)):
         group["lr"] = peak * rate(step / steps) if rate else peak
-        with precision:
-            value = loss(x, y) if loss else cross_entropy(model(x), y)
+        with torch.enable_grad(), precision:
+            value = loss(x, y) if loss else _cross_entropy(model(x), y)
         value.backward()
         optimizer.step()
         for parameter in group["params"]:
             parameter.grad = None
     group["lr"] = peak
     return model
+
+
+def _cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
+    """A few classes do not fill a CPU's vector registers, so there the examples are put last."""
+    narrow = isinstance(logits, Tensor) and logits.ndim == 2 and logits.shape[1] < 16
+    if narrow and logits.is_cpu and y.ndim == 1:
+        return cross_entropy(logits.T[None], y[None])
+    return cross_entropy(logits, y)
 
 
 def _repeat(batches: Loader, epochs: int) -> Iterable[tuple[Tensor, Tensor]]:

@@ -15,10 +15,17 @@ Shape = tuple[int, ...]
 
 
 class ChannelsLast(nn.Module):
-    """Lays images out as convolutions like them, leaving the weights in the layout that users' code expects."""
+    """Lays images out as convolutions like them, leaving the weights as users' code expects them."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+
+
+class FlattenPixels(nn.Flatten):
+    """Flattens pixel by pixel, the order that channels-last images and their gradients already have."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(0, 2, 3, 1).flatten(1)
 
 
 class Residual(nn.Module):
@@ -50,7 +57,7 @@ def cnn(shape: Shape, classes: int, width: int = 16) -> nn.Sequential:
         convolution, norm = _normed(inputs, 2 * inputs, 3, 1)
         layers += [convolution, nn.MaxPool2d(2), norm, nn.ReLU()]
     return nn.Sequential(
-        *layers, nn.Flatten(), nn.Linear(4 * width * (shape[1] // 8) * (shape[2] // 8), classes)
+        *layers, FlattenPixels(), nn.Linear(4 * width * (shape[1] // 8) * (shape[2] // 8), classes)
     )
 
 
