@@ -1,5 +1,6 @@
 """A hash of values and of the code they reach, so that a change never meets a stale result."""
 
+import copyreg
 import dis
 import hashlib
 import os
@@ -139,7 +140,8 @@ class _Walk:
     def add_instance(self, item: Any) -> None:
         """Hash what pickling would write, without pickling."""
         try:
-            parts = item.__reduce_ex__(4)
+            registered = copyreg.dispatch_table.get(type(item))
+            parts = registered(item) if registered else item.__reduce_ex__(4)
         except Exception:
             return self.add_identity(item)
         if isinstance(parts, str):
