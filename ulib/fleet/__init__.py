@@ -1,25 +1,36 @@
 """Models, and training many of them at once."""
 
 from ulib.fleet.caching import cached_map
+from ulib.fleet.driving import Episodes, Scenario, drive, driving_policy
 from ulib.fleet.fleet import Fleet
 from ulib.fleet.jobs import Context, Method, Shadow
 from ulib.fleet.loader import Loader
+from ulib.fleet.pretrained import Backbone
 from ulib.fleet.readings import logit_confidence
 from ulib.fleet.seeds import derive_seed
+from ulib.fleet.text import LanguageModel, TextRecipe, read_span
 from ulib.fleet.training import Recipe
 from ulib.fleet.vision import model_factory
 from ulib.fleet.workers import Compute
 
 __all__ = [
+    "Backbone",
     "Compute",
     "Context",
+    "Episodes",
     "Fleet",
+    "LanguageModel",
     "Loader",
     "Method",
     "Recipe",
+    "Scenario",
     "Shadow",
+    "TextRecipe",
     "cached_map",
     "derive_seed",
+    "drive",
+    "driving_policy",
     "logit_confidence",
     "model_factory",
+    "read_span",
 ]

@@ -2,6 +2,8 @@
 
 from ulib.membership.attack_report import attack
 from ulib.membership.attacks import play
+from ulib.membership.audit import audit
+from ulib.membership.audit_model import audit_model
 from ulib.membership.decisions import Decisions
 from ulib.membership.epsilon import Epsilons, per_example_epsilon
 from ulib.membership.evidence import FORGET, OUT, RETAIN, UNOBSERVED, Evidence
@@ -11,6 +13,7 @@ from ulib.membership.logistic import logistic_accuracy
 from ulib.membership.offline import offline_lira, offline_rmia
 from ulib.membership.roc import plot_roc
 from ulib.membership.schedule import Schedule
+from ulib.membership.targets import TargetSetting, target_settings, vulnerability
 from ulib.membership.tuning import Tuning, tune
 from ulib.membership.update_leak import UpdateLeak, update_leakage
 from ulib.membership.verdict import Limits, Verdict, decide
@@ -27,10 +30,13 @@ __all__ = [
     "Limits",
     "Outcome",
     "Schedule",
+    "TargetSetting",
     "Tuning",
     "UpdateLeak",
     "Verdict",
     "attack",
+    "audit",
+    "audit_model",
     "decide",
     "forget_in_rounds",
     "logistic_accuracy",
@@ -39,6 +45,8 @@ __all__ = [
     "per_example_epsilon",
     "play",
     "plot_roc",
+    "target_settings",
     "tune",
     "update_leakage",
+    "vulnerability",
 ]

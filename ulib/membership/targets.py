@@ -1,0 +1,168 @@
+"""Which examples to audit: how exposed each one is, and the target settings of RULI built from that."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ulib.errors import UlibError, unknown
+from ulib.fleet import derive_seed
+from ulib.fleet.readings import read_classifier
+from ulib.membership.evidence import OUT
+from ulib.membership.experiment import Experiment
+from ulib.membership.holdout import FEWEST, FLOOR
+from ulib.membership.schedule import Schedule
+
+# The groups that each setting forgets, and those that it scores.
+_VULNERABLE = ("rare", "common")
+_SETTINGS = {
+    "protected": (("protected",), ("protected",)),
+    "one_class": (("one_class",), ("one_class",)),
+    "mixed": ((*_VULNERABLE, "protected"), (*_VULNERABLE, "protected")),
+    "vulnerable": (_VULNERABLE, _VULNERABLE),
+    "canary": ((*_VULNERABLE, "random"), _VULNERABLE),
+    "rare_canary": (("rare", "random", "more_random"), ("rare",)),
+}
+
+
+class TargetSetting(NamedTuple):
+    """An experiment on chosen targets, and a mask of the targets on which an attack is to be scored."""
+
+    experiment: Experiment
+    scored: np.ndarray
+
+
+def vulnerability(experiment: Experiment, *, candidates: int) -> pd.Series:
+    """How far training on a row raises the signal on it, in standard deviations, indexed by row.
+
+    A row with vulnerability d gives an attack that knows its two Gaussians an AUC of Φ(d / √2). Nothing is
+    trained but the experiment's originals: each has a background of its own, so background rows are measured
+    too.
+
+    Args:
+        candidates: The most rows to measure: those with the most models both in and out of training.
+    """
+    shadows, seen = experiment.schedule.shadows(), _rows_in_use(experiment.schedule)
+    member = np.stack([np.isin(seen, shadow.remaining(0)) for shadow in shadows])
+    fewer = np.minimum(member.sum(0), (~member).sum(0))
+    best = np.argsort(-fewer, kind="stable")[: max(candidates, 0)]
+    best = np.sort(best[fewer[best] >= FEWEST])
+    if not len(best):
+        raise UlibError("Measuring vulnerability needs at least 6 shadows and 1 candidate.")
+    [readings] = experiment.fleet.observe(shadows, [None], seen[best], experiment.read or read_classifier)
+    return pd.Series(
+        separation(readings["signal"][:, 0], member[:, best]), index=seen[best], name="vulnerability"
+    )
+
+
+def separation(signal: np.ndarray, member: np.ndarray) -> np.ndarray:
+    """Cohen's d of each column, between the models that trained on it and the others."""
+    inside, outside = signal.mean(0, where=member), signal.mean(0, where=~member)
+    squares = np.square(signal - np.where(member, inside, outside)).sum(0)
+    return (inside - outside) / np.sqrt(squares / (len(signal) - 2)).clip(min=FLOOR)
+
+
+def target_settings(
+    experiment: Experiment,
+    scores: pd.Series,
+    *,
+    count: int,
+    shadows: int,
+    names: Sequence[str] = tuple(_SETTINGS),
+    rare_share: float = 0.05,
+) -> dict[str, TargetSetting]:
+    """Experiments on chosen targets, with new models trained on as many rows as `experiment`'s.
+
+    | name | targets | scored |
+    |---|---|---|
+    | `protected` | the `count` rows with scores nearest zero | all |
+    | `one_class` | up to `count / 2` random rows of the first class | all |
+    | `mixed` | the vulnerable and the protected rows | all |
+    | `vulnerable` | the `count` rows with the highest scores | all |
+    | `canary` | the vulnerable rows, and `count` random ones | the vulnerable |
+    | `rare_canary` | `2 * count` rows: `rare_share` of them vulnerable, the rest random | the vulnerable |
+
+    All settings share one fleet of originals and differ only in what it is asked to forget. So the originals
+    are trained once, and a difference between two settings is not one between fleets.
+
+    Args:
+        scores: The `vulnerability` of some rows, or any score that is 0 for a row that is not memorised. It
+            may come from `experiment`, whose models are not used again.
+        count: Rounded down to a multiple of 3, like each group of rows.
+    """
+    for name in set(names) - set(_SETTINGS):
+        raise unknown("target setting", name, _SETTINGS)
+    old = experiment.schedule
+    seed, usable = derive_seed(old.seed, 0, 1), _rows_in_use(old)
+    groups = _groups(scores, usable, experiment.fleet.data.y.numpy(), count // 3 * 3, rare_share, seed)
+    targets = np.concatenate(list(groups.values()))
+    pool, training = np.setdiff1d(usable, targets), len(old.shadows()[0].remaining(0))
+    background = training - 2 * len(targets) // 3
+    if not 0 <= background <= len(pool):
+        raise UlibError(
+            f"With count={count}, the settings have {len(targets):,} targets in all, and {len(pool):,} rows "
+            f"are left. A training set of {training:,} cannot be made of these. Lower the count."
+        )
+    # Each group is dealt by itself, so that any choice of groups has exact thirds.
+    deals = [
+        Schedule.thirds(rows, pool, shadows=shadows, background=background, seed=derive_seed(seed, position))
+        for position, rows in enumerate(groups.values())
+    ]
+    whole = replace(deals[0], targets=targets, role=np.hstack([deal.role for deal in deals]), seed=seed)
+    group_of = np.repeat(list(groups), [len(rows) for rows in groups.values()])
+    settings = {}
+    for name in names:
+        asked, scored = (np.isin(group_of, members) for members in _SETTINGS[name])
+        settings[name] = TargetSetting(
+            replace(experiment, schedule=_narrowed(whole, asked), probs=False), scored[asked]
+        )
+    return settings
+
+
+def _rows_in_use(schedule: Schedule) -> np.ndarray:
+    return np.union1d(schedule.targets, schedule.background)
+
+
+def _groups(
+    scores: pd.Series, usable: np.ndarray, labels: np.ndarray, count: int, rare_share: float, seed: int
+) -> dict[str, np.ndarray]:
+    """Disjoint groups of rows, each a multiple of 3 in size."""
+    scores = scores[scores.index.isin(usable)].dropna()
+    if not (count >= 6 and 2 * count <= len(scores) and 4 * count <= len(usable) and 0 < rare_share < 0.5):
+        raise UlibError(
+            f"count must be from 6 to {min(len(scores) // 2, len(usable) // 4):,}, as {len(scores):,} of "
+            f"{len(usable):,} rows have a score, and rare_share between 0 and 0.5. "
+            f"They are {count} and {rare_share}."
+        )
+    rng = np.random.default_rng(seed)
+    rare = min(3 * max(1, round(2 * count * rare_share / 3)), count - 3)
+    vulnerable = rng.permutation(scores.nlargest(count).index)
+    protected = scores.drop(vulnerable).abs().nsmallest(count).index.to_numpy()
+    others = rng.permutation(np.setdiff1d(usable, np.concatenate([vulnerable, protected])))
+    random, others = np.split(others, [2 * count - rare])
+    alike = others[labels[others] == labels[usable].min()]
+    if len(alike) < 3:
+        raise UlibError(
+            f"With count={count}, fewer than 3 rows of the first class are left. Lower the count."
+        )
+    return {
+        "rare": vulnerable[:rare],
+        "common": vulnerable[rare:],
+        "protected": protected,
+        "random": random[:count],
+        "more_random": random[count:],
+        "one_class": alike[: min(count // 2, len(alike)) // 3 * 3],
+    }
+
+
+def _narrowed(schedule: Schedule, asked: np.ndarray) -> Schedule:
+    """The same training sets, with only the `asked` targets forgotten, and the others as background."""
+    kept = np.stack([schedule.targets[~asked & (role != OUT)] for role in schedule.role])
+    return replace(
+        schedule,
+        targets=schedule.targets[asked],
+        role=schedule.role[:, asked],
+        background=np.hstack([schedule.background, kept]),
+    )
