@@ -14,7 +14,8 @@ from ulib.behavior.space import Space
 from ulib.errors import UlibError, unknown
 from ulib.kernels.nearest import nearest
 
-_RIDGE, _MOST_SHARE, _MOST_LANDMARKS, _VALIDATION = 0.01, 0.4, 4000, 100
+_RIDGE, _MOST_SHARE, _MOST_LANDMARKS = 0.01, 0.4, 4000
+_VALIDATION, _FEWEST_HELD_OUT = 100, 10
 
 
 class Change(NamedTuple):
@@ -62,28 +63,27 @@ def estimate_change(
         raise unknown("choice of landmarks", choice, ["farthest", "random"])
     if not 0 < landmarks <= 1:
         raise UlibError(f"landmarks is a share of the reference, above 0 and at most 1, not {landmarks}.")
-    exact = embed(old, slice(reference), weights=weights)
-    new = _Rows(read_new, len(exact))
     shuffled = np.random.default_rng(seed).permutation(reference)
     held_out, free = np.split(shuffled, [min(_VALIDATION, reference // 5)])
+    # Both geometries are centred on the held-out points: landmarks are extremes, so their mean is biased.
+    before = embed(old, held_out if len(held_out) else slice(reference), weights=weights)
+    new = _Rows(read_new, len(before))
     chosen, error = free[:0], math.nan
     count = max(2, math.ceil(landmarks * reference))
-    while count <= min(_MOST_SHARE * reference, _MOST_LANDMARKS) and len(held_out) > 1:
+    while count <= min(_MOST_SHARE * reference, _MOST_LANDMARKS) and len(held_out) >= _FEWEST_HELD_OUT:
         if choice == "random":
             chosen = free[:count]
         else:
-            chosen = _farthest_first(exact[:reference], free, chosen, count, seed)
-        rows = np.concatenate([chosen, held_out])
-        known = embed(new.read(rows), slice(count), weights=weights)
-        before = embed(old, chosen, weights=weights)
+            chosen = _farthest_first(before[:reference], free, chosen, count, seed)
+        known = embed(new.read(np.concatenate([chosen, held_out])), slice(count, None), weights=weights)
         estimate = extrapolate(before[held_out], before[chosen], known[:count])
         error = _relative_error(estimate, known[count:], before[held_out])
         if error <= tolerance:
-            del exact
             return Change(before, extrapolate(before, before[chosen], known[:count]), error, chosen, False)
         count *= 2
-    after = embed(new.read(np.arange(len(exact))), slice(reference), weights=weights)
-    return Change(exact, after, error, chosen, True)
+    del before
+    after = embed(new.read(np.arange(len(new))), slice(reference), weights=weights)
+    return Change(embed(old, slice(reference), weights=weights), after, error, chosen, True)
 
 
 def extrapolate(points: Tensor, old: Tensor, new: Tensor, ridge: float = _RIDGE) -> Tensor:
@@ -137,11 +137,14 @@ class _Rows:
         self._read, self._known = read, np.zeros(count, bool)
         self._signals: Signals = {}
 
+    def __len__(self) -> int:
+        return len(self._known)
+
     def read(self, rows: np.ndarray) -> Signals:
         missing = rows[~self._known[rows]]
         for name, values in self._read(missing).items() if len(missing) else ():
             if name not in self._signals:
-                self._signals[name] = np.empty((len(self._known), *values.shape[1:]), values.dtype)
+                self._signals[name] = np.empty((len(self), *values.shape[1:]), values.dtype)
             self._signals[name][missing] = values
         self._known[missing] = True
         return {name: values[rows] for name, values in self._signals.items()}

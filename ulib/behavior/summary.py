@@ -68,10 +68,16 @@ class Summary:
         return pd.DataFrame(rows)
 
     def gaps(self, gaps: np.ndarray) -> pd.DataFrame:
+        """The largest connected regions of gaps, cut at the borders of subspaces."""
+        homes = self.space.subspace
+        pieces = [
+            region[homes[region] == home]
+            for region in self.space.regions(gaps)
+            for home in np.unique(homes[region])
+        ]
         return pd.DataFrame(
-            {"inputs": len(members), "mostly in": _name(_commonest(self.space.subspace[members]))}
-            | self._describe(members)
-            for members in self.space.regions(gaps)[:_REGIONS_LISTED]
+            {"subspace": _name(homes[members[0]]), "inputs": len(members)} | self._describe(members)
+            for members in sorted(pieces, key=len, reverse=True)[:_REGIONS_LISTED]
         )
 
     def _describe(self, members: np.ndarray) -> dict[str, object]:
