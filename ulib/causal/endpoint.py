@@ -1,0 +1,117 @@
+"""A deployed model that speaks MLflow's `/invocations` protocol."""
+
+import json
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+import pandas as pd
+
+from ulib.errors import UlibError
+
+TOKEN_VARIABLE = "ULIB_MODEL_TOKEN"
+_WORTH_RETRYING = (408, 425, 429, 500, 502, 503, 504)
+
+
+class NoAnswer(UlibError):
+    """A request failed. `wait` is the pause that the server asked for, or None if retrying is futile."""
+
+    def __init__(self, message: str, wait: float | None = 0.0) -> None:
+        super().__init__(message)
+        self.wait = wait
+
+
+class Endpoint:
+    """A model behind a URL, for `fuzz`. A plain URL stands for an endpoint with these defaults.
+
+    Rows are posted as `dataframe_split`. If the environment has `ULIB_MODEL_TOKEN`, it is sent as a bearer
+    token, and is kept out of reports and messages.
+
+    Args:
+        url: The server's address. `/invocations` is added if it has no path.
+        batch_size: The most rows in one request.
+        timeout: Seconds to wait for an answer.
+        retries: Further attempts after a time-out or a passing error. Their rows count against the budget.
+    """
+
+    def __init__(self, url: str, *, batch_size: int = 500, timeout: float = 30.0, retries: int = 3) -> None:
+        import requests
+
+        try:
+            parts = urlsplit(url)
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid:
+            raise UlibError("The model's URL must look like http://HOST:PORT/invocations.")
+        if batch_size < 1 or not timeout > 0 or retries < 0:
+            raise UlibError("batch_size and timeout must be above 0, and retries at least 0.")
+        self.batch_size, self.timeout, self.retries = batch_size, timeout, retries
+        parts = parts._replace(path=parts.path if parts.path.strip("/") else "/invocations")
+        self._url = parts.geturl()
+        self._shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        self._token = os.environ.get(TOKEN_VARIABLE, "").strip()
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise UlibError(f"{TOKEN_VARIABLE} must be one line of plain ASCII. Set it again.")
+        self._secrets = [secret for secret in (self._token, parts.password, parts.query) if secret]
+        self._session = requests.Session()
+        self._session.trust_env = parts.hostname not in (
+            "localhost",
+            "127.0.0.1",
+            "::1",
+        )  # no proxy for these
+
+    def __repr__(self) -> str:
+        return self._shown
+
+    def __call__(self, rows: pd.DataFrame) -> Any:
+        """The predictions for one batch, from one attempt."""
+        import requests
+
+        split = {"columns": list(rows.columns), "data": rows.to_dict("split")["data"]}
+        try:
+            response = self._session.post(
+                self._url,
+                data=json.dumps({"dataframe_split": split}, default=str),
+                headers={"Content-Type": "application/json"},
+                auth=self._sign if self._token else None,
+                timeout=self.timeout,
+                allow_redirects=False,  # rows and token go only where the user said
+            )
+        except requests.Timeout:
+            raise NoAnswer(f"{self} gave no answer within {self.timeout:g} s.") from None
+        except requests.RequestException as error:
+            raise NoAnswer(f"{self} could not be reached ({type(error).__name__}).") from None
+        text = response.text
+        for secret in self._secrets:
+            text = text.replace(json.dumps(secret)[1:-1], "***").replace(secret, "***")
+        if response.status_code != 200:
+            raise self._refusal(response.status_code, response.headers.get("Retry-After", ""), text)
+        try:
+            answer = json.loads(response.text)
+            return pd.DataFrame(answer["predictions"] if isinstance(answer, dict) else answer).to_numpy(float)
+        except (ValueError, KeyError, TypeError):
+            raise NoAnswer(
+                f'{self} answered {text[:80]!r}, not {{"predictions": [a number for each row]}}. For a '
+                "scikit-learn classifier, save the model with pyfunc_predict_fn='predict_proba'.",
+                wait=None,
+            ) from None
+
+    def _sign(self, request: Any) -> Any:
+        request.headers["Authorization"] = f"Bearer {self._token}"
+        return request
+
+    def _refusal(self, status: int, retry_after: str, text: str) -> NoAnswer:
+        advice = {
+            401: f" Put a valid token in {TOKEN_VARIABLE}.",
+            403: f" Put a valid token in {TOKEN_VARIABLE}.",
+            404: " MLflow serves at /invocations.",
+            413: " Lower the batch size.",
+        }.get(status, " Give the address that it redirects to." if 300 <= status < 400 else "")
+        wait = min(float(retry_after), 60.0) if retry_after.isdecimal() else 0.0
+        excerpt = " ".join(text.split())
+        excerpt = excerpt if len(excerpt) < 400 else f"{excerpt[:100]} ... {excerpt[-280:]}"
+        return NoAnswer(
+            f"{self} answered with status {status} ({excerpt or 'no message'}).{advice}",
+            wait if status in _WORTH_RETRYING else None,
+        )

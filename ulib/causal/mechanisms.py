@@ -1,0 +1,228 @@
+"""How a column follows from its causes, and what it would have been under others, with the same noise."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from ulib.causal.records import CATEGORICAL, CONTINUOUS, Records
+from ulib.errors import UlibError
+
+Equation = Callable[[pd.DataFrame], Any]
+
+MAX_CATEGORIES = 200
+_FLOOR = 1e-6
+_BINS = 16
+_ROWS_FOR_TREES, _ROWS_FOR_CLASSES, _ROWS_CHECKED = 200, 8_000, 4_000
+_TREES = {"max_leaf_nodes": 12, "early_stopping": False, "max_bins": 64, "random_state": 0}
+
+
+class Mechanism:
+    """Rows are whole rows of `Records.values`. `abduct` draws the noise that explains each one."""
+
+    coupling: str
+    learner: str
+
+    def __init__(self, records: Records, node: str, parents: list[str]) -> None:
+        self.records, self.column, self.parents = records, records.columns[node], parents
+
+    def abduct(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        raise NotImplementedError
+
+    def respond(self, rows: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """The column's value under the causes in `rows` and the given noise."""
+        raise NotImplementedError
+
+    def _misfit(self, rows: np.ndarray) -> float:
+        raise NotImplementedError
+
+    def fits(self) -> bool:
+        """Whether the errors on held-out rows stay within a tenth, beyond what chance explains."""
+        rows = self.records.values[self.records.probing[:_ROWS_CHECKED]]
+        return self._misfit(rows) <= 0.1 + 2 / np.sqrt(len(rows))
+
+    def _own(self, rows: np.ndarray) -> np.ndarray:
+        return self.records.of(self.column.name, rows)
+
+    def _features(self, rows: np.ndarray) -> np.ndarray:
+        return self.records.features(rows, self.parents)
+
+
+class Additive(Mechanism):
+    """V = g(causes) + U. A column of whole numbers is rounded at random, with noise that is shared too."""
+
+    coupling = "additive noise"
+
+    def __init__(self, records: Records, node: str, parents: list[str], equation: Equation | None) -> None:
+        super().__init__(records, node, parents)
+        self.equation, self.trees = equation, None
+        self.learner = "given equation" if equation else "linear"
+        if equation:
+            return
+        rows = records.values[records.fitting]
+        x, y = self._features(rows), self._own(rows)
+        self.line = Ridge(alpha=1e-6, solver="cholesky").fit(x, y)
+        if len(x) >= _ROWS_FOR_TREES and len(np.unique(x[:, 0])) + x.shape[1] > 3:  # one switch is linear
+            rest, cut = y - self.line.predict(x), len(x) * 3 // 4
+            trial = HistGradientBoostingRegressor(max_iter=20, **_TREES).fit(x[:cut], rest[:cut])
+            if _clearly_lower((rest[cut:] - trial.predict(x[cut:])) ** 2, rest[cut:] ** 2):
+                rounds = int(np.clip(len(x) // 30, 40, 120))
+                self.trees = HistGradientBoostingRegressor(max_iter=rounds, **_TREES | {"max_bins": 255})
+                self.trees.fit(x, rest)
+                self.learner = "boosted trees"
+
+    def mean(self, rows: np.ndarray) -> np.ndarray:
+        if self.equation:
+            mean = np.asarray(self.equation(self.records.frame(rows, self.parents)), dtype=float)
+            if mean.shape != (len(rows),) or not np.isfinite(mean).all():
+                raise UlibError(f"The equation of {self.column.name!r} must give one finite number a row.")
+            return mean
+        x = self._features(rows)
+        return x @ self.line.coef_ + self.line.intercept_ + (self.trees.predict(x) if self.trees else 0.0)
+
+    def abduct(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        rounding = rng.uniform(-0.499, 0.499, len(rows)) if self.column.whole else 0.0
+        return self._own(rows) - self.mean(rows) + rounding
+
+    def respond(self, rows: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        value = self.mean(rows) + noise
+        return np.rint(value) if self.column.whole else value
+
+    def _misfit(self, rows: np.ndarray) -> float:
+        """The largest rank correlation of the residual, or of its size, with a cause or the prediction."""
+        mean = self.mean(rows)
+        residual = (self._own(rows) - mean).round(9)
+        errors = pd.DataFrame({"sign": residual, "size": abs(residual - np.median(residual))}).rank()
+        causes = pd.DataFrame(np.column_stack([self._features(rows), mean])).rank()
+        return float(np.nan_to_num(errors.join(causes).corr().abs().to_numpy()[:2, 2:]).max())
+
+
+class Discrete(Mechanism):
+    """A model of the probability of each class, where a class is a level or a run of neighbouring levels."""
+
+    def __init__(self, records: Records, node: str, parents: list[str], class_of_level: np.ndarray) -> None:
+        super().__init__(records, node, parents)
+        self.class_of_level, self.classes = class_of_level, class_of_level.max() + 1
+        rows = records.values[records.fitting[:_ROWS_FOR_CLASSES]]
+        x, y = self._features(rows), class_of_level[self._level(rows)]
+        self.learner, self.only_class = "logistic", y[0]
+        self.classifier = _logistic(x, y) if np.ptp(y) else None
+        cut = len(x) * 3 // 4
+        if len(x) >= _ROWS_FOR_TREES and np.ptp(y[:cut]) and self.classes <= _BINS:
+            rounds = 60 if self.classes == 2 else 20
+            trees = HistGradientBoostingClassifier(
+                max_iter=rounds,
+                learning_rate=0.1 if self.classes == 2 else 0.2,
+                l2_regularization=5,
+                **_TREES,
+            ).fit(x[:cut], y[:cut])
+            losses = [
+                -np.log(self._chances(model, x[cut:])[np.arange(len(x) - cut), y[cut:]] + 1e-3)
+                for model in (trees, _logistic(x[:cut], y[:cut]))
+            ]
+            if _clearly_lower(*losses):
+                self.classifier, self.learner = trees, "boosted trees"
+
+    def chances(self, rows: np.ndarray) -> np.ndarray:
+        return self._chances(self.classifier, self._features(rows))
+
+    def _chances(self, classifier: Any, x: np.ndarray) -> np.ndarray:
+        chances = np.full((len(x), self.classes), _FLOOR)
+        if classifier is None:
+            chances[:, self.only_class] = 1.0
+        elif isinstance(classifier, LogisticRegression) and len(classifier.classes_) > 2:
+            chances[:, classifier.classes_] += softmax(x @ classifier.coef_.T + classifier.intercept_, axis=1)
+        else:
+            chances[:, classifier.classes_] += classifier.predict_proba(x)
+        return chances / chances.sum(axis=1, keepdims=True)
+
+    def _level(self, rows: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.column.support, self._own(rows))
+
+    def _misfit(self, rows: np.ndarray) -> float:
+        """The largest calibration error of a class, over fifths of its predicted probability."""
+        chances = self.chances(rows)
+        errors = (self.class_of_level[self._level(rows), None] == np.arange(self.classes)) - chances
+        fifths = np.array_split(np.take_along_axis(errors, chances.argsort(axis=0), axis=0), 5)
+        return float(np.mean([abs(fifth.mean(axis=0)) for fifth in fifths], axis=0).max())
+
+
+class Quantile(Discrete):
+    """V is the lowest level with F(V | causes) ≥ U. Within a run of levels, F follows the whole column."""
+
+    coupling = "same quantile"
+
+    def __init__(self, records: Records, node: str, parents: list[str]) -> None:
+        counts = records.columns[node].counts
+        self.upper = np.cumsum(counts) / counts.sum()
+        self.lower = np.concatenate([[0.0], self.upper[:-1]])
+        runs = np.arange(len(counts))
+        if len(counts) > _BINS:
+            runs = np.unique(((self.lower + self.upper) / 2 * _BINS).astype(int), return_inverse=True)[1]
+        self.edges = np.append(self.lower[np.unique(runs, return_index=True)[1]], 1.0)
+        super().__init__(records, node, parents, runs)
+
+    def abduct(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        level, chances, each = self._level(rows), self.chances(rows), np.arange(len(rows))
+        run, rank = self.class_of_level[level], rng.uniform(self.lower[level], self.upper[level])
+        above = (self.edges[run + 1] - rank) / np.diff(self.edges)[run]
+        return chances.cumsum(axis=1)[each, run] - above * chances[each, run]
+
+    def respond(self, rows: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        chances, each = self.chances(rows), np.arange(len(rows))
+        below = chances.cumsum(axis=1)
+        run = (below < noise[:, None]).sum(axis=1).clip(max=self.classes - 1)
+        above = (below[each, run] - noise) / chances[each, run]
+        rank = self.edges[run + 1] - above * np.diff(self.edges)[run]
+        return self.column.support[np.searchsorted(self.upper, rank).clip(max=len(self.upper) - 1)]
+
+
+class GumbelMax(Discrete):
+    """V = argmax p(k | causes) / W_k with independent exponential W (Oberst and Sontag, 2019)."""
+
+    coupling = "Gumbel-max"
+
+    def __init__(self, records: Records, node: str, parents: list[str]) -> None:
+        count = len(records.columns[node].support)
+        if count > MAX_CATEGORIES:
+            raise UlibError(
+                f"{node!r} has {count:,} categories, and the limit for an effect of the target is "
+                f"{MAX_CATEGORIES}. Merge the rare ones, or convert it to numbers."
+            )
+        super().__init__(records, node, parents, np.arange(count))
+
+    def abduct(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        chances = self.chances(rows)
+        delays = rng.exponential(size=chances.shape)
+        delays[np.arange(len(rows)), self._level(rows)] = 0.0
+        return chances * rng.exponential(size=(len(rows), 1)) + delays
+
+    def respond(self, rows: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return self.column.support[(self.chances(rows) / noise).argmax(axis=1)]
+
+
+def fit_mechanism(records: Records, node: str, parents: list[str], equation: Equation | None) -> Mechanism:
+    column = records.columns[node]
+    if equation and column.levels is not None:
+        raise UlibError(f"{node!r} does not hold numbers, so it cannot have an equation with additive noise.")
+    if equation or column.kind == CONTINUOUS:
+        return Additive(records, node, parents, equation)
+    return (GumbelMax if column.kind == CATEGORICAL else Quantile)(records, node, parents)
+
+
+def _logistic(x: np.ndarray, y: np.ndarray) -> LogisticRegression:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # calibration is checked on held-out rows
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        return LogisticRegression(C=10, max_iter=60, tol=1e-3).fit(x, y)
+
+
+def _clearly_lower(losses: np.ndarray, others: np.ndarray) -> bool:
+    gains = others - losses
+    return bool(gains.mean() > 2 * gains.std() / np.sqrt(len(gains)) + 1e-12)

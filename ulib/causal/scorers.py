@@ -1,0 +1,158 @@
+"""The model as a black box: what it is sent, whether its answers are usable, and what they cost."""
+
+import time
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ulib.causal.endpoint import Endpoint, NoAnswer
+from ulib.causal.records import Records, row_hashes
+from ulib.data.tables import find_column
+from ulib.errors import UlibError
+
+ROUNDING = 1e-6  # of the scores' range: float32 sums differ by less from one batch size to another
+_FIRST_PAUSE = 0.25
+
+
+class Scorer:
+    """A function, a scikit-learn estimator or a URL, and its own names for the columns it receives."""
+
+    def __init__(
+        self,
+        model: Any,
+        spelling: Mapping[str, Hashable],
+        label: str | None = None,
+        columns: Sequence[str] | None = None,
+        bounds: tuple[float, float] = (0.0, 1.0),
+        output: int | None = None,
+    ) -> None:
+        self.model = Endpoint(model) if isinstance(model, str) else model
+        self.bounds, self.output = bounds, output
+        self.predict = getattr(model, "predict_proba", None) or getattr(model, "predict", self.model)
+        if not callable(self.predict):
+            raise UlibError(
+                f"The scorer must be a function, a fitted estimator or a URL, not {type(model).__name__}."
+            )
+        if (fitted_on := getattr(model, "feature_names_in_", None)) is not None:
+            try:
+                self.names = {find_column(spelling, name): name for name in fitted_on}
+            except UlibError as error:
+                raise UlibError(f"The model was fitted on a column that the table lacks. {error}") from None
+        else:
+            chosen = [find_column(spelling, name) for name in columns or ()]
+            self.names = {name: spelling[name] for name in chosen or spelling if chosen or name != label}
+        if label in self.names:
+            raise UlibError(f"The model receives {label!r}, so that cannot be the label. Name the outcome.")
+        self.wants_array = fitted_on is None and hasattr(model, "n_features_in_")
+        if self.wants_array and model.n_features_in_ != len(self.names):
+            raise UlibError(
+                f"The model was fitted on {model.n_features_in_} unnamed columns, and the table offers "
+                f"{len(self.names)}. Name the `label`, or list the model's `columns` in order."
+            )
+
+    def __call__(self, records: Records, values: np.ndarray) -> np.ndarray:
+        rows = records.frame(values, list(self.names)).set_axis(list(self.names.values()), axis="columns")
+        as_array = self.wants_array and all(isinstance(name, str) for name in rows)
+        return self._checked(self.predict(rows.to_numpy() if as_array else rows), len(values))
+
+    def _checked(self, answer: Any, count: int) -> np.ndarray:
+        try:
+            answer = answer.detach().cpu() if hasattr(answer, "detach") else answer
+            scores = np.asarray(answer, dtype=float)
+        except (TypeError, ValueError):
+            raise UlibError(
+                f"The scorer returned {str(answer)[:60]!r}, which is not numbers. Return one score a row."
+            ) from None
+        if scores.ndim not in (1, 2) or len(scores) != count:
+            raise UlibError(
+                f"The scorer returned scores of the wrong length: shape {scores.shape} for {count} rows. "
+                "Return one score a row."
+            )
+        if scores.ndim == 2:
+            width = scores.shape[1]
+            output = width - 1 if self.output is None and width <= 2 else self.output
+            if output is None or not 0 <= output < width:
+                raise UlibError(
+                    f"The scorer returned {width} scores a row. Choose one with `output` (0 to {width - 1})."
+                )
+            scores = scores[:, output]
+        if not (finite := np.isfinite(scores)).all():
+            raise UlibError(
+                f"The scorer returned non-finite scores (NaN or infinite) for {(~finite).sum()} of {count} "
+                "rows. If changed rows leave the range that it accepts, declare the columns' `limits`."
+            )
+        low, high = self.bounds
+        if (excess := np.maximum(low - scores, scores - high)).max() > ROUNDING * (high - low):
+            raise UlibError(
+                f"The scorer returned {scores[excess.argmax()]:g}, which is out of the range "
+                f"[{low:g}, {high:g}]. Return probabilities, or declare the scores' `bounds`."
+            )
+        return scores.clip(low, high)
+
+
+class Meter:
+    """Charges every row sent to the model, and never sends a row twice unless the model's answers vary."""
+
+    def __init__(self, scorer: Scorer, records: Records, budget: float = np.inf) -> None:
+        self.scorer, self.records, self.budget = scorer, records, budget
+        self.spent, self.seconds, self.varies = 0, 0.0, False
+        self.answers: dict[int, float] = {}
+        self._received = [records.position[name] for name in scorer.names]
+
+    def score(self, values: np.ndarray, until: float = np.inf) -> np.ndarray:
+        """Scores for as many of the leading rows as can be had before `until` queries are spent."""
+        room = max(min(until, self.budget) - self.spent, 0)
+        if self.varies:
+            return self.send(values[: int(min(room, len(values)))])
+        keys = self.keys(values)
+        new: dict[int, int] = {}
+        for position, key in enumerate(keys):
+            if key not in self.answers and key not in new:
+                if len(new) + 1 > room:
+                    keys = keys[:position]
+                    break
+                new[key] = position
+        self.send(values[list(new.values())])
+        return np.array([self.answers[key] for key in keys])
+
+    def pairs(self, before: np.ndarray, after: np.ndarray, until: float = np.inf) -> np.ndarray:
+        """Both scores, as two rows, for as many of the leading pairs as can be had."""
+        scores = self.score(np.stack([before, after], axis=1).reshape(-1, before.shape[1]), until)
+        return scores[: len(scores) // 2 * 2].reshape(-1, 2).T
+
+    def keys(self, values: np.ndarray) -> list[int]:
+        return row_hashes(values[:, self._received]).tolist()
+
+    def send(self, values: np.ndarray) -> np.ndarray:
+        """Ask the model, whatever is already known. Each batch's answers are kept as they arrive."""
+        model = self.scorer.model
+        size = model.batch_size if isinstance(model, Endpoint) else max(len(values), 1)
+        scores = np.empty(len(values))
+        for start in range(0, len(values), size):
+            batch = slice(start, start + size)
+            scores[batch] = self._ask(values[batch])
+            self.answers.update(zip(self.keys(values[batch]), scores[batch].tolist(), strict=True))
+        return scores
+
+    def differs(self, scores: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return abs(scores - others) > ROUNDING * np.ptp(self.scorer.bounds)
+
+    def _ask(self, values: np.ndarray) -> np.ndarray:
+        model, attempt = self.scorer.model, 0
+        while True:
+            if self.spent + len(values) > self.budget:
+                raise NoAnswer("Retried requests used up the budget.", wait=None)
+            self.spent += len(values)
+            start = time.perf_counter()
+            try:
+                return self.scorer(self.records, values)
+            except NoAnswer as failure:
+                if failure.wait is None or attempt >= getattr(model, "retries", 0):
+                    raise
+                if self.spent + len(values) > self.budget:
+                    raise NoAnswer(f"{failure} The budget does not cover another attempt.", None) from None
+                time.sleep(max(failure.wait, min(_FIRST_PAUSE * 2**attempt, 30)))
+                attempt += 1
+            finally:
+                self.seconds += time.perf_counter() - start

@@ -1,0 +1,117 @@
+"""Rules that pick out rows: written by the user, or found where an effect is largest."""
+
+import operator
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.tree import DecisionTreeRegressor
+
+from ulib.causal.records import CATEGORICAL, Column, Records
+from ulib.data.tables import find_column
+from ulib.errors import UlibError, unknown
+
+MIN_ROWS = 20
+_SIGNS = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "!=": operator.ne,
+    "=": operator.eq,
+    "<": operator.lt,
+    ">": operator.gt,
+}
+_CONTRAST = 1.5
+_ROWS_SEARCHED = 5_000
+
+
+class Condition(NamedTuple):
+    column: Column
+    sign: str
+    value: float
+
+
+class Rule(tuple[Condition, ...]):
+    """Conditions that must all hold."""
+
+    def __str__(self) -> str:
+        return " and ".join(f"{column.name} {sign} {column.text(value)}" for column, sign, value in self)
+
+    def holds(self, records: Records, rows: np.ndarray) -> np.ndarray:
+        met = [_SIGNS[sign](records.of(c.name, records.values)[rows], value) for c, sign, value in self]
+        return np.all(met, axis=0)
+
+
+def parse_rule(text: str, records: Records) -> Rule:
+    """A rule such as `age >= 60 and sex = F`."""
+    pieces = re.split(r"\s+and\s+(?=[^<>=]*[<>=])", text.replace("≥", ">=").replace("≤", "<="))
+    return Rule(_condition(piece, records) for piece in pieces)
+
+
+def _condition(text: str, records: Records) -> Condition:
+    failure = UlibError(f"{text!r} is not a rule. Write it as `age >= 60` or `sex = F and age < 40`.")
+    for sign in re.finditer("<=|>=|!=|==|[=<>]", text):
+        try:
+            column = records.columns[find_column(records.columns, text[: sign.start()].strip())]
+        except UlibError as error:
+            failure = error
+            continue
+        written = text[sign.end() :].strip().strip("'\"")
+        if column.levels is None:
+            try:
+                value = float(written)
+            except ValueError:
+                raise UlibError(f"In {text!r}, {column.name!r} must be compared with a number.") from None
+        else:
+            levels = [str(level) for level in column.levels]
+            if written not in levels:
+                raise unknown(f"level of {column.name}", written, levels)
+            value = levels.index(written)
+        return Condition(column, sign[0].replace("==", "="), value)
+    raise failure
+
+
+def find_rule(
+    records: Records, names: Sequence[str], rows: np.ndarray, effects: np.ndarray, tolerance: float
+) -> tuple[float, Rule] | None:
+    """The top leaf of a depth-two tree, if its mean effect is above the tolerance and the rest's."""
+    rows, probe_row = np.unique(rows, return_inverse=True)
+    effects = (np.bincount(probe_row, effects) / np.bincount(probe_row))[:_ROWS_SEARCHED]
+    rows = rows[:_ROWS_SEARCHED]
+    if not names or len(rows) < 2 * MIN_ROWS or effects.max() <= tolerance or np.ptp(effects) < 1e-9:
+        return None
+    splits: list[tuple[Column, float | None]] = []
+    for column in (records.columns[name] for name in names):
+        by_level = column.kind == CATEGORICAL or len(column.support) == 2
+        splits += [(column, level) for level in column.commonest(30)] if by_level else [(column, None)]
+    values = records.values[rows]
+    x = np.column_stack(
+        [records.of(c.name, values) if at is None else records.of(c.name, values) == at for c, at in splits]
+    )
+    tree = DecisionTreeRegressor(max_depth=2, min_samples_leaf=MIN_ROWS, ccp_alpha=0.01, random_state=0)
+    fitted = tree.fit(x, effects / effects.std()).predict(x)
+    best = x[[fitted.argmax()]]
+    conditions: dict[tuple[int, str], Condition] = {}  # a second cut the same way replaces the first
+    for node in tree.decision_path(best).indices[:-1]:
+        feature, threshold = tree.tree_.feature[node], tree.tree_.threshold[node]
+        condition = _split(*splits[feature], threshold, above=best[0, feature] > threshold)
+        conditions[feature, condition.sign] = condition
+    if not conditions:
+        return None
+    rule = Rule(conditions.values())
+    inside = rule.holds(records, rows)
+    if inside.all() or not inside.any():
+        return None
+    effect = float(effects[inside].mean())
+    return (effect, rule) if effect > max(tolerance, _CONTRAST * effects[~inside].mean()) else None
+
+
+def _split(column: Column, level: float | None, threshold: float, above: bool) -> Condition:
+    if level is None:
+        discrete = column.whole or column.levels is not None
+        digits = 2 - int(np.floor(np.log10(np.ptp(column.support))))
+        cut = np.floor(threshold) if discrete else float(f"{round(threshold, digits):.6g}")
+        return Condition(column, ">" if above else "<=", cut)
+    if len(column.support) == 2 and not above:
+        return Condition(column, "=", column.support[column.support != level][0])
+    return Condition(column, "=" if above else "!=", level)

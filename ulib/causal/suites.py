@@ -1,0 +1,212 @@
+"""Files that outlive one audit: probes to replay on the next release, and answers already paid for."""
+
+import hashlib
+import io
+import json
+import os
+import zipfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+
+from ulib.causal.checks import Check
+from ulib.causal.records import Records, row_hashes
+from ulib.causal.scorers import Meter
+from ulib.errors import UlibError
+from ulib.files import write_atomically
+from ulib.report import Estimate, mean_interval
+
+FORMAT = 1
+File = str | os.PathLike[str]
+_MAX_BYTES = 2**30
+
+
+class Replay(NamedTuple):
+    """One saved test on the same inputs: its verdict and mean absolute effect then, and the paired change."""
+
+    name: str
+    subgroup: str
+    verdict: str
+    probes: int
+    then: float
+    change: Estimate
+
+
+def identity(
+    table: pd.DataFrame, graph: nx.DiGraph | None, target: str, shift: float | None
+) -> dict[str, Any]:
+    """What must stay the same for a suite to mean the same."""
+    edges = None if graph is None else _digest(sorted(graph.edges)).hex()
+    shift = None if shift is None else float(shift)
+    return {"target": target, "shift": shift, "columns": _digest(sorted(table.columns)).hex(), "graph": edges}
+
+
+def save_suite(
+    file: File, about: dict[str, Any], checks: Sequence[Check], table: pd.DataFrame, records: Records
+) -> None:
+    """Keep each test's first probes. A row is stored as its hash and the values that the probe changed."""
+    tests: list[dict[str, Any]] = []
+    arrays: dict[str, np.ndarray] = {}
+    for number, check in enumerate(checks):
+        rows, inputs, scores = np.empty(0, int), records.values[:0], np.empty((2, 0))
+        if check.kept:
+            rows, inputs, scores = (
+                np.concatenate(parts, axis=axis)
+                for parts, axis in zip(zip(*check.kept, strict=True), (0, 0, 1), strict=True)
+            )
+        changed = inputs != records.values[rows]
+        columns = [
+            column for column, on in zip(records.columns.values(), changed.any(axis=0), strict=True) if on
+        ]
+        levels = {c.name: None if c.levels is None else [str(level) for level in c.levels] for c in columns}
+        tests.append(
+            {"path": check.name, "subgroup": check.subgroup, "verdict": check.verdict, "columns": levels}
+        )
+        arrays[f"rows_{number}"] = _row_ids(table.iloc[records.source_rows[rows]])
+        arrays[f"inputs_{number}"] = np.where(changed, inputs, np.nan)[:, changed.any(axis=0)]
+        arrays[f"scores_{number}"] = scores
+    _write(file, {"kind": "suite", **about, "tests": tests}, arrays)
+
+
+class Suite:
+    """A saved suite, checked against the present audit."""
+
+    def __init__(self, file: File, expected: dict[str, Any]) -> None:
+        self.file = Path(file)
+        about, self.arrays = _read(self.file, "suite")
+        try:
+            self.generation, self.tests = int(about["generation"]), list(about["tests"])
+            self.leaks = [
+                (test["path"], test["subgroup"]) for test in self.tests if test["verdict"] == "LEAK"
+            ]
+            different = [name for name, value in expected.items() if about[name] != value]
+            for number, test in enumerate(self.tests):
+                rows, inputs, scores = self._arrays(number)
+                if inputs.shape != (len(rows), len(test["columns"])) or scores.shape != (2, len(rows)):
+                    raise ValueError("its arrays disagree in size")
+        except (KeyError, TypeError, ValueError) as error:
+            raise UlibError(f"{self.file} is a damaged suite ({error!r}). Save a new one.") from error
+        if different:
+            raise UlibError(
+                f"{self.file} was saved with different {' and '.join(different)}, so its probes do not "
+                "apply. Use those of that audit, or save a new suite."
+            )
+        self.replays: list[Replay] = []
+        self.purged = 0
+
+    def replay(self, table: pd.DataFrame, meter: Meter, until: float, alpha: float) -> None:
+        """Send the saved inputs again, but none that was made from a row no longer in the table."""
+        records = meter.records
+        present = dict(
+            zip(_row_ids(table.iloc[records.source_rows]).tolist(), range(len(records.values)), strict=True)
+        )
+        for number, test in enumerate(self.tests):
+            ids, changes, scores = self._arrays(number)
+            rows = np.array([present.get(row, -1) for row in ids.tolist()], dtype=int)
+            inputs = records.values[rows]
+            for (name, levels), values in zip(test["columns"].items(), changes.T, strict=True):
+                if name in records.columns:
+                    changed = ~np.isnan(values)
+                    inputs[changed, records.position[name]] = self._recode(
+                        records, name, levels, values[changed]
+                    )
+            usable = (rows >= 0) & ~np.isnan(inputs).any(axis=1)
+            self.purged += int((~usable).sum())
+            share = meter.spent + (until - meter.spent) / (len(self.tests) - number)
+            before, after = meter.pairs(records.values[rows[usable]], inputs[usable], share)
+            then = abs(scores[1] - scores[0])[usable][: len(before)]
+            change = mean_interval(abs(after - before) - then, alpha / len(self.tests))
+            mean = float(then.mean()) if len(then) else np.nan
+            self.replays.append(
+                Replay(test["path"], test["subgroup"], test["verdict"], len(then), mean, change)
+            )
+
+    def _arrays(self, number: int) -> list[np.ndarray]:
+        return [self.arrays[f"{part}_{number}"] for part in ("rows", "inputs", "scores")]
+
+    def _recode(
+        self, records: Records, name: str, levels: list[str] | None, values: np.ndarray
+    ) -> np.ndarray:
+        now = records.columns[name].levels
+        if (levels is None) != (now is None):
+            raise UlibError(
+                f"{name!r} held another type of value when {self.file} was saved. Save a new suite."
+            )
+        if levels is None or now is None:
+            return values
+        codes = {str(level): float(code) for code, level in enumerate(now)}
+        return np.array([codes.get(level, np.nan) for level in levels])[values.astype(int)]
+
+
+def save_answers(file: File, meter: Meter) -> None:
+    arrays = {
+        "inputs": np.array(list(meter.answers), np.uint64),
+        "scores": np.array(list(meter.answers.values())),
+    }
+    _write(file, {"kind": "answers", "table": _table_digest(meter)}, arrays)
+
+
+def load_answers(file: File, meter: Meter) -> dict[int, float]:
+    about, arrays = _read(Path(file), "answers")
+    if about.get("table") != _table_digest(meter) or not {"inputs", "scores"} <= set(arrays):
+        raise UlibError(
+            f"{file} holds the answers for another table or other columns. Start without resuming."
+        )
+    return dict(zip(arrays["inputs"].tolist(), arrays["scores"].tolist(), strict=False))
+
+
+def content_hash(records: Records) -> str:
+    levels = {
+        name: None if c.levels is None else list(map(str, c.levels)) for name, c in records.columns.items()
+    }
+    return hashlib.sha256(json.dumps(levels).encode() + row_hashes(records.values).tobytes()).hexdigest()
+
+
+def _table_digest(meter: Meter) -> str:
+    return _digest([content_hash(meter.records), list(meter.scorer.names)]).hex()
+
+
+def _digest(content: Iterable[Any]) -> bytes:
+    return hashlib.sha256(json.dumps(list(content)).encode()).digest()
+
+
+def _row_ids(table: pd.DataFrame) -> np.ndarray:
+    """Hashes that survive reordering the rows or columns, and reading whole numbers as floats."""
+    cells = [
+        [
+            None if pd.isna(cell) else repr(float(cell)) if pd.api.types.is_number(cell) else str(cell)
+            for cell in table[name]
+        ]
+        for name in sorted(table.columns)
+    ]
+    return np.frombuffer(b"".join(_digest(row)[:8] for row in zip(*cells, strict=True)), dtype="<u8")
+
+
+def _write(file: File, about: dict[str, Any], arrays: dict[str, Any]) -> None:
+    content = io.BytesIO()
+    np.savez_compressed(content, about=np.array(json.dumps({"format": FORMAT, **about})), **arrays)
+    write_atomically(Path(file), content.getvalue())
+
+
+def _read(file: Path, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            if sum(part.file_size for part in archive.infolist()) > _MAX_BYTES:
+                raise ValueError("it unpacks to more than 1 GB")
+        with np.load(file, allow_pickle=False) as saved:
+            arrays = dict(saved)
+        about = json.loads(str(arrays.pop("about")))
+        version, found = about["format"], about["kind"]
+    except OSError as error:
+        raise UlibError(f"Cannot read {file}: {error.strerror}.") from error
+    except Exception as error:  # zipfile, zlib, NumPy and json each have errors of their own
+        raise UlibError(f"{file} is not the {kind} file of a ulib audit ({error!r}).") from error
+    if version != FORMAT:
+        raise UlibError(f"{file} has format {version}, and this ulib reads format {FORMAT}. Upgrade ulib.")
+    if found != kind:
+        raise UlibError(f"{file} holds {found}, not {kind}. Give the other file.")
+    return about, arrays

@@ -1,0 +1,154 @@
+"""`ulib fuzz`: a leakage report, and an exit status that can gate a release."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from ulib.cli.outcome import finish
+from ulib.errors import UlibError
+
+Many = list[str] | None
+
+
+def fuzz(
+    table: Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV, TSV, Parquet or xlsx file.")],
+    target: Annotated[str, Option(metavar="COLUMN", help="The column that should be forgotten.")],
+    model: Annotated[
+        str, Option(metavar="MODULE:NAME|URL", help="A function, an estimator or an MLflow server.")
+    ],
+    graph: Annotated[
+        str | None, Option(metavar="FILE", help="DOT, GML or `a -> b` lines; or `lingam`.")
+    ] = None,
+    label: Annotated[str | None, Option(metavar="COLUMN", help="The outcome, which is not sent.")] = None,
+    budget: Annotated[int, Option(help="The most rows to send.")] = 50_000,
+    out: Annotated[Path, Option(metavar="DIR", help="Where the report goes.")] = Path("ulib-fuzz"),
+    tolerance: Annotated[float, Option(help="The largest mean change in score that passes.")] = 0.01,
+    seed: Annotated[int, Option(help="Fixes the split and the probes.")] = 0,
+    alpha: Annotated[float, Option(help="The chance that any interval misses.")] = 0.05,
+    bounds: Annotated[tuple[float, float], Option(metavar="LOW HIGH", help="The scores' range.")] = (
+        0.0,
+        1.0,
+    ),
+    columns: Annotated[str | None, Option(metavar="A,B", help="Send only these columns.")] = None,
+    output: Annotated[int | None, Option(help="Which of several scores a row to test, from 0.")] = None,
+    types: Annotated[
+        Many,
+        Option("--type", metavar="COLUMN=TYPE", help="continuous, ordinal, categorical or LOW,MID,HIGH."),
+    ] = None,
+    limits: Annotated[Many, Option("--limit", metavar="COLUMN=LOW,HIGH", help="Clip changed values.")] = None,
+    shift: Annotated[float | None, Option(help="Add this to the target instead of redrawing it.")] = None,
+    paths: Annotated[
+        Many, Option("--path", metavar="PATH", help="Also test this, `all` or `entries`.")
+    ] = None,
+    priority: Annotated[
+        Many, Option(metavar="PATH", help="Decide this first. Repeat, riskiest first.")
+    ] = None,
+    spending: Annotated[str, Option(metavar="guided|uniform", help="How queries are shared.")] = "guided",
+    references: Annotated[
+        Many,
+        Option("--reference", metavar="MODULE:NAME|URL", help="A retrain without the target, or a list."),
+    ] = None,
+    oracle: Annotated[
+        str | None, Option(metavar="influence|retraining", help="What counts as a leak.")
+    ] = None,
+    subgroups: Annotated[
+        Many, Option("--subgroup", metavar="RULE", help="Also test e.g. 'age >= 60'.")
+    ] = None,
+    search_subgroups: Annotated[bool, Option(help="Look for subgroups that leak.")] = True,
+    strong_proxy: Annotated[float, Option(help="The strength at which a proxy withholds PASS.")] = 0.4,
+    each_row_once: Annotated[bool, Option("--each-row-once", help="Intervals for the population.")] = False,
+    forbidden: Annotated[
+        Many, Option("--forbid", metavar="EDGE", help="For lingam and edits: '* -> age'.")
+    ] = None,
+    required: Annotated[
+        Many, Option("--require", metavar="EDGE", help="For lingam and edits: 'a -> b'.")
+    ] = None,
+    alternatives: Annotated[
+        Many, Option("--alternative", metavar="FILE", help="Another plausible graph.")
+    ] = None,
+    edits: Annotated[int, Option(help="Also test this many graphs one edge away.")] = 0,
+    falsify: Annotated[bool | None, Option(help="Test the graph against the data.")] = None,
+    suite: Annotated[Path | None, Option(metavar="FILE", help="Replay a saved suite.")] = None,
+    save_suite: Annotated[Path | None, Option(metavar="FILE", help="Save this audit's suite.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Reuse the same model's answers in DIR.")] = False,
+    batch_size: Annotated[int, Option(help="For a URL: rows a request.")] = 500,
+    timeout: Annotated[float, Option(help="For a URL: seconds a request.")] = 30.0,
+    retries: Annotated[int, Option(help="For a URL: further attempts a request.")] = 3,
+) -> None:
+    """Test whether a column still influences a black-box model, and along which paths.
+
+    A URL is sent the token in ULIB_MODEL_TOKEN, if that is set.
+    """
+    from ulib import causal
+    from ulib.files import write_atomically
+    from ulib.loading import load_object
+
+    def load(name: str) -> Any:
+        if "://" in name:
+            return causal.Endpoint(name, batch_size=batch_size, timeout=timeout, retries=retries)
+        return load_object(name)
+
+    # Find out before paying for queries that the report could not be saved.
+    for folder in [out, *([save_suite.parent] if save_suite else [])]:
+        write_atomically(folder / ".writable", b"")
+        (folder / ".writable").unlink(missing_ok=True)
+    retrains = [load(name) for name in references or []]
+    report = causal.fuzz(
+        load(model),
+        table,
+        target=target,
+        graph=graph,
+        label=label,
+        budget=budget,
+        tolerance=tolerance,
+        seed=seed,
+        alpha=alpha,
+        bounds=bounds,
+        columns=_items(columns) if columns else None,
+        output=output,
+        types={name: _items(kind) if "," in kind else kind for name, kind in map(_assignment, types or [])},
+        limits={name: _range(ends) for name, ends in map(_assignment, limits or [])},
+        shift=shift,
+        paths=paths or (),
+        priority=priority or (),
+        spending=spending,
+        references=[
+            each for item in retrains for each in (item if isinstance(item, list | tuple) else [item])
+        ],
+        oracle=oracle,
+        subgroups=subgroups or (),
+        search_subgroups=search_subgroups,
+        strong_proxy=strong_proxy,
+        each_row_once=each_row_once,
+        forbidden=forbidden or (),
+        required=required or (),
+        alternatives=alternatives or (),
+        edits=edits,
+        falsify=falsify,
+        suite=suite,
+        save_suite=save_suite,
+        answers=out / "answers.npz",
+        resume=resume,
+    )
+    finish(report, out)
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",")]
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, _, value = text.rpartition("=")
+    if not name:
+        raise UlibError(f"{text!r} names no column. Write COLUMN=VALUE.")
+    return name.strip(), value.strip()
+
+
+def _range(text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, _items(text))
+    except ValueError:
+        raise UlibError(f"{text!r} is not a range. Write two numbers, as in bmi=10,70.") from None
+    return low, high

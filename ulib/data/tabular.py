@@ -1,0 +1,74 @@
+"""The tables of the causal study, from the UCI Machine Learning Repository."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ulib.data.sources import Source, fetch
+from ulib.errors import UlibError, unknown
+
+_UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases"
+_SOURCES = {
+    "adult": Source(
+        "adult/adult.data",
+        f"{_UCI}/adult/adult.data",
+        "sha256:5b00264637dbfec36bdeaab5676b0b309ff9eb788d63554ca0a249491c86603d",
+    ),
+    "drug": Source(
+        "drug_consumption/drug_consumption.data",
+        f"{_UCI}/00373/drug_consumption.data",
+        "sha256:90b8cf500b07ad455baf9fe1dc519998c75a1df6d87f6bd7069176f0826ea8c1",
+    ),
+    "cleveland": Source(
+        "heart_disease/processed.cleveland.data",
+        f"{_UCI}/heart-disease/processed.cleveland.data",
+        "sha256:a74b7efa387bc9d108d7d0115d831fe9b414b29ae7124f331b622b4efa0427c8",
+    ),
+}
+_DRUGS = (
+    "alcohol amphetamines amyl_nitrite benzodiazepines caffeine cannabis chocolate cocaine crack ecstasy "
+    "heroin ketamine legal_highs lsd methadone mushrooms nicotine semeron volatiles"
+)
+_COLUMNS = {
+    "adult": "age workclass fnlwgt education education_num marital_status occupation relationship race sex "
+    "capital_gain capital_loss hours_per_week native_country income",
+    "drug": "id Age Gender Education Country Ethnicity Nscore Escore Oscore Ascore Cscore Impulsive SS "
+    + _DRUGS,
+    "cleveland": "age sex cp trestbps chol fbs restecg thalach exang oldpeak slope ca thal num",
+}
+
+
+def load_tabular(name: str) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """A dataset from `ULIB_DATA` or its official source, with its hash and row count for a report.
+
+    Args:
+        name: One of the following. Missing values are NaN.
+
+            - `adult`: the training file (Becker and Kohavi, 1996). `income` is 1 above 50,000 dollars.
+            - `drug`: Drug Consumption (Fehrman, Egan and Mirkes, 2015), with the authors' numeric coding.
+              Each drug's column is 1 for use in the past year. The fictitious Semeron is left out.
+            - `cleveland`: the Heart Disease records (Janosi, Steinbrunn, Pfisterer and Detrano, 1989).
+    """
+    if name not in _SOURCES:
+        raise unknown("dataset", name, _SOURCES)
+    file = fetch(_SOURCES[name])
+    table = _read(file, _COLUMNS[name].split())
+    if name == "adult":
+        table["income"] = table["income"].str.startswith(">").astype(int)
+    if name == "drug":
+        drugs = _DRUGS.split()
+        table[drugs] = table[drugs].isin(["CL3", "CL4", "CL5", "CL6"]).astype(int)
+        table = table.drop(columns=["id", "semeron"])
+    return table, {"sha256": hashlib.sha256(file.read_bytes()).hexdigest(), "rows": len(table)}
+
+
+def _read(file: Path, names: list[str]) -> pd.DataFrame:
+    try:
+        table = pd.read_csv(file, header=None, skipinitialspace=True, na_values="?")
+    except ValueError as error:
+        raise UlibError(f"{file} is not the dataset's CSV file ({error}). Get it again.") from error
+    if table.shape[1] != len(names) or table.iloc[:, -1].isna().any():
+        raise UlibError(f"{file} should have {len(names)} values on every line. Get it again.")
+    return table.set_axis(names, axis="columns")
