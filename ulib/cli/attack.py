@@ -25,7 +25,7 @@ def attack(
         float, typer.Option(help="Test accuracy must be within this of Retrain's.")
     ] = 0.05,
     method: Annotated[str, typer.Option(help="The unlearning method's name in the results.")] = "unlearned",
-    seed: Annotated[int, typer.Option(min=0, help="For the attacks that split the examples at random.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="For the attacks that draw random numbers.")] = 0,
 ) -> None:
     """Attack saved signals of unlearned models. Exit status: 0 PASS, 1 LEAK, 3 INCONCLUSIVE."""
     from ulib import membership

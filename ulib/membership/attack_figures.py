@@ -37,7 +37,7 @@ def draw_intervals(games: Mapping[str, Decisions], limits: Limits) -> Figure:
         ax.set_xlabel(title)
     left.set_yticks(range(len(names)), [label(name) for name in names])
     left.set_ylim(len(names) - 0.5, -0.5)
-    right.xaxis.set_major_formatter(PercentFormatter(1))
+    right.xaxis.set_major_formatter(lambda rate, _: f"{100 * rate:g}%")
     return figure
 
 

@@ -51,7 +51,7 @@ def attack(
         min_models: PASS needs this many models.
         accuracy_margin: PASS needs a test accuracy within this of Retrain's, where both are known.
         method: The name of the unlearning method in the report's table.
-        seed: For the splits of `logistic` and `update_leak`. The verdict does not depend on it.
+        seed: For `logistic`, `rmia` and `update_leak`. The verdict does not depend on it.
     """
     started = time.perf_counter()
     limits = Limits(
@@ -70,7 +70,7 @@ def attack(
             notes.append(str(error))
             return None
 
-    options = {"logistic": {"seed": seed}}
+    options = {"logistic": {"seed": seed}, "rmia": {"seed": seed}}
     played = {name: attempt(partial(play, evidence, name, **options.get(name, {}))) for name in ATTACKS}
     games = {name: decisions for name, decisions in played.items() if decisions}
     verdict = decide(evidence, limits=limits, games=games)

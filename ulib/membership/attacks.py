@@ -33,7 +33,7 @@ def play(evidence: Evidence, attack: str, **options: Any) -> Decisions:
     | `lira_online` | ratio of Gaussians, forgotten against never trained on | `per_example` |
     | `lira_offline` | surprise under original models that never saw it | `two_sided`, `per_example` |
     | `lira_transfer` | ratio of Gaussians fitted on the original models | `per_example` |
-    | `rmia` | rank of the likelihood ratio among the model's unseen examples | `online`, `a`, `gamma` |
+    | `rmia` | rank of the likelihood ratio among unseen examples | `online`, `a`, `gamma`, `seed` |
 
     `bandwidth` is Scott's unless given. `game` is `privacy` or `efficacy`. The rest are as in `offline_lira`
     and `offline_rmia`.
@@ -154,7 +154,9 @@ def _lira_offline(evidence: Evidence, two_sided: bool = False, per_example: bool
     )
 
 
-def _rmia(evidence: Evidence, online: bool = True, a: float = 0.3, gamma: float = 1.0) -> Decisions:
+def _rmia(
+    evidence: Evidence, online: bool = True, a: float = 0.3, gamma: float = 1.0, seed: int = 0
+) -> Decisions:
     answers = offline.log_probability(evidence.unlearned, evidence.signal)
     if online:
         cells = [_only(evidence, np.exp(answers), role) for role in (FORGET, OUT)]
@@ -164,9 +166,8 @@ def _rmia(evidence: Evidence, online: bool = True, a: float = 0.3, gamma: float 
         out = np.exp(offline.log_probability(evidence.original, evidence.signal))
         [(outside, _)] = _moments(evidence, _only(evidence, out, OUT))
         marginal = offline.offline_marginal(outside, a)
-    return decisions_on(
-        evidence, offline.share_beaten(answers - np.log(marginal), evidence.role == OUT, gamma), 0.5
-    )
+    ratios, rng = answers - np.log(marginal), np.random.default_rng(seed)
+    return decisions_on(evidence, offline.share_beaten(ratios, evidence.role == OUT, gamma, rng), 0.5)
 
 
 def decisions_on(evidence: Evidence, scores: np.ndarray, threshold: float = 0.0) -> Decisions:

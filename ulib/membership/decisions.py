@@ -43,6 +43,8 @@ class Decisions:
     Attributes:
         scores: `[models, examples]`, NaN where there is no decision.
         truth: `[models, examples]`, true where a forgotten example was scored.
+        positives: The number of decisions on forgotten examples.
+        negatives: The number on examples never trained on.
     """
 
     def __init__(
@@ -75,8 +77,8 @@ class Decisions:
         self._score, self._positive = self.scores[self._scored], self.truth[self._scored]
         model, self._example = np.nonzero(self._scored)
         self._group = group_codes(self.group, models)[model]
-        self._positives = int(self._positive.sum())
-        self._negatives = len(self._score) - self._positives
+        self.positives = int(self._positive.sum())
+        self.negatives = len(self._score) - self.positives
 
     @property
     def models(self) -> int:
@@ -100,11 +102,11 @@ class Decisions:
         """The largest true positive rate with at most `fpr`; `unresolved` under 1 / `fpr` negatives."""
         if not 0 < fpr < 1:
             raise UlibError(f"fpr is a fraction between 0 and 1, such as 0.01, not {fpr!r}.")
-        return self._estimate(self._statistic(fpr), self._positives)
+        return self._estimate(self._statistic(fpr), self.positives)
 
     def metric(self, name: str) -> Estimate:
         """`auc`, `accuracy`, `tpr@0.1%`, `tpr@1%` or `tpr@5%`."""
-        trials = self._positives if name in _FPRS else min(self._positives, self._negatives)
+        trials = self.positives if name in _FPRS else min(self.positives, self.negatives)
         return self._estimate(self._statistic(name), trials)
 
     def rows(self, metrics: Sequence[str] = METRICS, **labels: Any) -> list[dict[str, Any]]:
@@ -113,7 +115,7 @@ class Decisions:
 
     def mean(self, values: ArrayLike) -> Estimate:
         """The mean of `values`, `[models, examples]`, over the decisions, both sides weighing the same."""
-        if not (self._positives and self._negatives):
+        if not (self.positives and self.negatives):
             return Estimate(status="undefined")
         value, influence = self._balanced_mean(np.atleast_2d(np.asarray(values, dtype=float))[self._scored])
         half = two_way_margin(influence, self._example, self._group)
@@ -172,7 +174,7 @@ class Decisions:
             totals = pd.Series(values[side]).groupby(self._example[side]).mean()
             return totals.reindex(range(len(self.example_id))).to_numpy(dtype=float)
 
-        caught = self._above(0.01) if self._negatives >= 100 else np.full(len(self._score), np.nan)
+        caught = self._above(0.01) if self.negatives >= 100 else np.full(len(self._score), np.nan)
         sides = [by_example(self._placements, side) for side in (self._positive, ~self._positive)]
         return pd.DataFrame(
             {
@@ -185,7 +187,7 @@ class Decisions:
         )
 
     def __repr__(self) -> str:
-        return f"Decisions({self._positives:,} forgotten, {self._negatives:,} unseen, AUC {self.auc()})"
+        return f"Decisions({self.positives:,} forgotten, {self.negatives:,} unseen, AUC {self.auc()})"
 
     @cached_property
     def _ties(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -203,13 +205,13 @@ class Decisions:
     def _above(self, fpr: float) -> np.ndarray:
         """Which decisions pass the lowest threshold that keeps within `fpr`."""
         rank, negatives, _ = self._ties
-        return (self._negatives - negatives.cumsum() + negatives <= fpr * self._negatives + 1e-9)[rank]
+        return (self.negatives - negatives.cumsum() + negatives <= fpr * self.negatives + 1e-9)[rank]
 
     def _side_means(self, values: np.ndarray) -> tuple[float, float, np.ndarray]:
         """The means over positives and negatives, and each decision's influence on its own side's."""
         positive, negative = float(values[self._positive].mean()), float(values[~self._positive].mean())
         influence = np.where(
-            self._positive, (values - positive) / self._positives, (values - negative) / self._negatives
+            self._positive, (values - positive) / self.positives, (values - negative) / self.negatives
         )
         return positive, negative, influence
 
@@ -221,7 +223,7 @@ class Decisions:
         """The statistic for a metric's name or an FPR, or the status that says why there is none."""
         if isinstance(metric, str) and metric not in METRICS:
             raise unknown("metric", metric, METRICS)
-        if not (self._positives and self._negatives):
+        if not (self.positives and self.negatives):
             return "undefined"
         if metric == "auc":
             value, _, influence = self._side_means(self._placements)
@@ -229,7 +231,7 @@ class Decisions:
         if metric == "accuracy":
             return self._balanced_mean((self._score > self.threshold) == self._positive)
         fpr = _FPRS[metric] if isinstance(metric, str) else metric
-        if fpr * self._negatives < 1 - 1e-9:
+        if fpr * self.negatives < 1 - 1e-9:
             return "unresolved"
         value, _, influence = self._side_means(self._above(fpr))
         # The threshold is estimated too: a false positive moves the TPR by the slope of the ROC curve.

@@ -74,6 +74,7 @@ class Evidence:
     retrained_accuracy: np.ndarray | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "signal", str(self.signal))
         if self.signal not in SIGNALS:
             raise unknown("signal", self.signal, SIGNALS)
         sizes: dict[str, int] = {}

@@ -101,8 +101,13 @@ def offline_marginal(mean_out: np.ndarray, a: float) -> np.ndarray:
     return (((1 + a) * mean_out + (1 - a)) / 2).clip(min=1e-300)
 
 
-def share_beaten(log_ratios: np.ndarray, population: np.ndarray, gamma: float) -> np.ndarray:
-    """RMIA's score, `[models, examples]`: each model's ratios ranked among those of its own population."""
+def share_beaten(
+    log_ratios: np.ndarray, population: np.ndarray, gamma: float, rng: np.random.Generator | None = None
+) -> np.ndarray:
+    """RMIA's score, `[models, examples]`: each model's ratios ranked among those of its own population.
+
+    `rng` spreads each rank evenly over its step. Otherwise the steps bias the TPR of pooled models.
+    """
     if not gamma >= 1:
         raise UlibError(f"RMIA's gamma must be at least 1, not {gamma!r}.")
     log_ratios = np.atleast_2d(log_ratios)
@@ -111,7 +116,10 @@ def share_beaten(log_ratios: np.ndarray, population: np.ndarray, gamma: float) -
     for model, (ratios, others) in enumerate(zip(log_ratios, population & known, strict=True)):
         if others.sum() > 1:
             beaten = np.searchsorted(np.sort(ratios[others]), ratios - np.log(gamma))
-            scores[model] = beaten / (others.sum() - others)
+            compared = others.sum() - others
+            scores[model] = (
+                beaten / compared if rng is None else (beaten + rng.random(len(ratios))) / (compared + 1)
+            )
     return np.where(known, scores, np.nan)
 
 

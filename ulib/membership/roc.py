@@ -33,8 +33,7 @@ def plot_roc(
     used = []
     for name, decisions in curves.items():
         fpr, tpr = decisions.roc()
-        negatives = np.sum(~np.isnan(decisions.scores) & ~decisions.truth)
-        grid = np.geomspace(max(lowest, 1 / max(negatives, 1)), 1, 300)
+        grid = np.geomspace(max(lowest, 1 / max(decisions.negatives, 1)), 1, 300)
         reached = tpr[np.searchsorted(fpr, grid, side="right") - 1]
         style = ("-", "--", "-.")[used.count(color(name)) % 3]
         used.append(color(name))

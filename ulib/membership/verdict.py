@@ -20,6 +20,8 @@ from ulib.report.results import INCONCLUSIVE, LEAK, PASS
 CONTROL = "original_control"
 MET, FAILED, UNDECIDED = "met", "failed", "undecided"
 _FPR = 0.01
+_NEGATIVES_TO_PASS = 1000  # about what keeps the interval of a null TPR under 3%
+_SPARE = 1.5  # a rerun's estimate will differ from this one
 _MEANING = {
     "ruli_privacy": "The unlearned model's output tells forgotten examples from ones it never saw",
     "retrain_gap": "On forgotten examples, the unlearned model can be told from a retrained one",
@@ -156,6 +158,8 @@ def decide(
         f"Before unlearning, the privacy game does find a leak: {_measured(played[CONTROL])}.",
         "PASS means that these attacks found nothing at this power. It is not a guarantee.",
     ]
+    if left_out := played["ruli_privacy"].left_out:
+        reasons.append(f"It says nothing of the {left_out:,} examples that had too few observations.")
     return _verdict(PASS, reasons, rules, played)
 
 
@@ -185,7 +189,7 @@ def _control_rule(decisions: Decisions, limits: Limits) -> _Rule:
         "could pass. Audit examples that the models memorize, or train for longer."
     )
     if place == UNDECIDED:
-        reason += f" {_more(decisions, limits)}"
+        reason += f" {_more(decisions, limits, control=True)}"
     outcome = {"outside": MET, "inside": FAILED}.get(place, place)
     return _Rule(CONTROL, "a leak before unlearning", measured, outcome, reason)
 
@@ -224,21 +228,27 @@ def _accuracy_rules(evidence: Evidence, limits: Limits) -> list[_Rule]:
     ]
 
 
-def _more(decisions: Decisions, limits: Limits) -> str:
+def _more(decisions: Decisions, limits: Limits, *, control: bool = False) -> str:
     """How many shadows would shrink the intervals, as 1 / √models, to one side of the limits."""
+    bands = list(zip(limits._bands(decisions), (0.5, _FPR), strict=True))
+    null = not control and not any(found.low > chance or found.high < chance for (found, *_), chance in bands)
     to_enter, to_leave = [], []
-    for estimate, low, high in limits._bands(decisions):
-        value, below, above = estimate.value, estimate.value - estimate.low, estimate.high - estimate.value
-        if estimate.status != "ok":
-            negatives = np.sum(~np.isnan(decisions.scores) & ~decisions.truth)
-            to_enter.append(8 / _FPR / max(negatives, 1))  # 800 negatives bring a null TPR under 3%
+    for (found, low, high), chance in bands:
+        value, below, above = (
+            chance if null else found.value,
+            found.value - found.low,
+            found.high - found.value,
+        )
+        if found.status != "ok":
+            to_enter.append(_NEGATIVES_TO_PASS / max(decisions.negatives, 1))
         elif low < value < high:
             to_enter.append(max(below / (value - low), above / (high - value)) ** 2)
         else:
             reach, room = (below, value - high) if value >= high else (above, low - value)
             to_leave.append((reach / max(room, 1e-9)) ** 2)
-    growth = min(to_leave) if to_leave else max(to_enter)
-    if growth > 50:
-        return "The estimate is so near a limit that even 50 times as many shadows may not settle it."
-    more = 3 * math.ceil(decisions.models * (1.25 * growth - 1) / 3)
-    return f"If the estimate holds, about {more} more shadows would settle it; more examples help too."
+    growth = max(1.0, min(to_leave) if to_leave else max(to_enter))
+    if growth > 100:
+        return "Settling it would take over 100 times as many shadows, so audit more examples instead."
+    more = 3 * math.ceil(decisions.models * (_SPARE * growth - 1) / 3)
+    premise = "If nothing leaks" if null else "If the estimate holds"
+    return f"{premise}, about {more} more shadows would settle it. More examples help too."
