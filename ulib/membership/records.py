@@ -1,0 +1,221 @@
+"""Attacks on one model's list of records, and their verdict. All of it is a function of arrays."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from scipy import stats
+
+from ulib.membership.decisions import Decisions
+from ulib.membership.offline import offline_lira, offline_rmia
+from ulib.membership.verdict import CONTROL, FAILED, MET, UNDECIDED, Limits, Verdict
+from ulib.report import color
+from ulib.report.results import INCONCLUSIVE, LEAK, PASS
+
+FEWEST_RECORDS = 200
+_THRESHOLDS = {"lira_offline": math.log(0.5), "rmia": 0.5, "lira_two_sided": float(stats.norm.ppf(0.75))}
+_ALPHA = 0.05 / (2 * len(_THRESHOLDS))  # each attack is tested on its AUC and on its TPR
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """The signals of `references`, `[models, examples]`, which trained on none of the examples.
+
+    `truth` is 1 for a listed record, 0 for an unseen example and −1 for a repeat, which is not counted.
+    """
+
+    references: np.ndarray
+    truth: np.ndarray
+
+    def deviations(self, signal: np.ndarray) -> np.ndarray:
+        """How many of the references' standard deviations a model lies above their mean."""
+        spread = np.sqrt(self.references.var(axis=0, ddof=1).mean()).clip(min=1e-3)
+        return (self._aligned(signal) - self.references.mean(axis=0)) / spread
+
+    def scores(self, signal: np.ndarray) -> dict[str, np.ndarray]:
+        aligned = self._aligned(signal)
+        return {
+            "lira_offline": offline_lira(aligned, self.references, per_example=False),
+            "rmia": offline_rmia(aligned, self.references, self.truth == 0),
+            "lira_two_sided": np.abs(self.deviations(signal)),
+        }
+
+    def attacks(self, signal: np.ndarray) -> dict[str, Decisions]:
+        return {name: self._decisions(name, scores) for name, scores in self.scores(signal).items()}
+
+    def p_values(self, scores: np.ndarray) -> np.ndarray:
+        """The chance of so high a score for an example that is exchangeable with the unseen ones."""
+        unseen = np.sort(scores[self.truth == 0])
+        return (1 + len(unseen) - unseen.searchsorted(scores)) / (1 + len(unseen))
+
+    @cached_property
+    def null(self) -> dict[str, Decisions]:
+        """The attacks on each reference in turn, against the others."""
+        turns = [
+            Records(np.delete(self.references, model, axis=0), self.truth).scores(signal)
+            for model, signal in enumerate(self.references)
+        ]
+        return {name: self._decisions(name, np.stack([turn[name] for turn in turns])) for name in _THRESHOLDS}
+
+    def _decisions(self, attack: str, scores: np.ndarray) -> Decisions:
+        return Decisions(scores, self.truth, threshold=_THRESHOLDS[attack])
+
+    def _aligned(self, signal: np.ndarray) -> np.ndarray:
+        """`signal` on the references' scale, so that a model that is merely bolder or shyer hides nothing."""
+        own, theirs = signal[self.truth == 0], self.references[:, self.truth == 0]
+        return (signal - own.mean()) * theirs.std(axis=1).mean() / max(own.std(), 1e-9) + theirs.mean()
+
+
+def _accusations(game: Decisions, limits: Limits) -> list[str]:
+    """The metrics whose interval is outside the limits, if an exact test agrees: intervals flatter a short list."""
+    scores = game.scores[0]
+    listed, unseen = scores[game.truth[0]], scores[~game.truth[0] & ~np.isnan(scores)]
+    auc, tpr, found = game.auc(), game.tpr(0.01), []
+    outside = auc.low > 0.5 + limits.auc_margin or auc.high < 0.5 - limits.auc_margin
+    if outside and stats.mannwhitneyu(listed, unseen, method="asymptotic").pvalue < _ALPHA:
+        found.append("auc")
+    if tpr.low > limits.max_tpr:
+        # The top of the ranking, at each depth down to 1% of the unseen examples.
+        cuts = np.sort(unseen)[::-1][np.unique([0, len(unseen) // 100])]
+        caught, accused = ((side > cuts[:, None]).sum(axis=1) for side in (listed, unseen))
+        chances = stats.hypergeom.sf(caught - 1, len(listed) + len(unseen), len(listed), caught + accused)
+        if np.nanmin(chances, initial=1) < _ALPHA / len(cuts):
+            found.append("tpr@1%")
+    return found
+
+
+def _leaks(records: Records, name: str, game: Decisions, limits: Limits) -> bool | None:
+    """Whether the attack finds a leak; None if it accuses the references just as much."""
+    if not (metrics := _accusations(game, limits)):
+        return False
+    turns = [Decisions(scores, records.truth) for scores in records.null[name].scores]
+    if np.mean([bool(_accusations(turn, limits)) for turn in turns]) < 1 / 8:
+        return True
+    reach = stats.t.isf(_ALPHA / 2, len(turns) - 1) * np.sqrt(1 + 1 / len(turns))
+    for metric in metrics:
+        values = np.array([turn.metric(metric).value for turn in turns])
+        if abs(game.metric(metric).value - values.mean()) > reach * values.std(ddof=1):
+            return True
+    return None
+
+
+def judge_records(
+    records: Records,
+    games: Mapping[str, Decisions],
+    control: Mapping[str, Decisions],
+    accuracy: float,
+    retrained_accuracy: float,
+    limits: Limits,
+) -> Verdict:
+    """LEAK if an attack is clearly outside the limits. PASS if LiRA and RMIA are inside them, the list is long
+    enough, a model that trained on it is caught, and the accuracy is close to the references'."""
+    listed, unseen = int((records.truth == 1).sum()), int((records.truth == 0).sum())
+    rules: list[tuple[str, str, str, str, str]] = []
+    for name, game in games.items():
+        leak, measured = _leaks(records, name, game, limits), _measured(game)
+        needs = "no leak" if name == "lira_two_sided" else str(limits)
+        if leak:
+            outcome = FAILED
+            reason = f"The model's output tells the listed records from unseen ones: {name} has {measured}."
+        elif leak is None:
+            outcome = UNDECIDED
+            reason = (
+                f"{name} has {measured}, but it also accuses reference models that never saw the records. "
+                "Give unseen examples that are more like the listed ones."
+            )
+        else:
+            outcome = MET if name == "lira_two_sided" or limits.place(game) == "inside" else UNDECIDED
+            reason = f"{name} has {measured}: not clearly inside the limits ({limits})."
+            reason += _more(game, limits, listed, unseen) if listed >= FEWEST_RECORDS else ""
+        rules.append((name, needs, measured, outcome, reason))
+    leaks = [reason for *_, outcome, reason in rules if outcome == FAILED]
+    caught = [name for name, game in control.items() if _leaks(records, name, game, limits)]
+    short = (
+        f"A list of {listed:,} can show LEAK but not PASS, which needs at least {FEWEST_RECORDS} records and usually "
+        "a thousand. To clear the unlearning method itself, use ulib.audit."
+    )
+    blind = (
+        "The attacks find no clear leak even in a model that was trained on the records, so doing nothing could "
+        "pass. Give more records and unseen examples, and pass the `train` function that made the model."
+    )
+    scored = f"{accuracy:.3f} against {retrained_accuracy:.3f}"
+    unlike = (
+        f"Accuracy on the unseen examples must be within {limits.accuracy_margin:g} of the references', and is "
+        f"{scored}. Either unlearning damaged the model, or the references need its `train` function."
+    )
+    checks = [
+        ("records", f"at least {FEWEST_RECORDS}", str(listed), listed >= FEWEST_RECORDS, short),
+        (
+            CONTROL,
+            "a leak before unlearning",
+            _measured(control[(caught or ["lira_offline"])[0]]),
+            bool(caught),
+            blind,
+        ),
+        (
+            "accuracy",
+            f"within {limits.accuracy_margin:g} of the references'",
+            scored,
+            abs(accuracy - retrained_accuracy) <= limits.accuracy_margin,
+            unlike,
+        ),
+    ]
+    rules = [(*rule, MET if met else FAILED, reason) for *rule, met, reason in checks] + rules  # type: ignore[misc]
+    table = pd.DataFrame(rules, columns=["rule", "needs", "measured", "outcome", "reason"])
+    unmet = list(table["reason"][table["outcome"] != MET])
+    if leaks:
+        verdict, reasons = LEAK, [*leaks, "The table of records shows which. Unlearn them again, or retrain."]
+        reasons += [short] if listed < FEWEST_RECORDS else []
+    elif unmet:
+        verdict, reasons = INCONCLUSIVE, unmet
+    else:
+        verdict = PASS
+        reasons = [
+            f"{name} stays inside the limits: {_measured(games[name])}." for name in ("lira_offline", "rmia")
+        ]
+        reasons.append(
+            "PASS means that these attacks found nothing in the list as a whole. It is not a guarantee."
+        )
+    return Verdict(verdict, reasons, table.drop(columns="reason"), dict(games))
+
+
+def _measured(game: Decisions) -> str:
+    return f"AUC {game.auc():.3f}, TPR at 1% FPR {game.tpr(0.01):.1%}"
+
+
+def _more(game: Decisions, limits: Limits, listed: int, unseen: int) -> str:
+    """How many examples would shrink the intervals, as 1 / √examples, to one side of the limits."""
+    auc, tpr = game.auc(), game.tpr(0.01)
+    if tpr.status != "ok":
+        return f" It takes at least 100 unseen examples to resolve 1%, and there are {unseen}."
+    spans = [
+        ((auc.high - auc.low) / 2, limits.auc_margin - abs(auc.value - 0.5)),
+        (tpr.high - tpr.value, limits.max_tpr - tpr.value),
+    ]
+    needs = [(reach / max(abs(room), 1e-9)) ** 2 for reach, room in spans]
+    beyond = [need for need, (_, room) in zip(needs, spans, strict=True) if room <= 0]
+    growth = 1.25 * max(min(beyond) if beyond else max(needs), 1)
+    if growth > 50:
+        return " The estimate is so near a limit that 50 times as many examples may not settle it."
+    return f" If the estimate holds, about {growth * listed:,.0f} records and {growth * unseen:,.0f} unseen examples would settle it."
+
+
+def draw_records(deviations: np.ndarray, truth: np.ndarray) -> Figure:
+    """One dot an example, the listed records above the unseen examples."""
+    figure = Figure(figsize=(8, 2.6), layout="constrained")
+    ax, rng = figure.subplots(), np.random.default_rng(0)
+    for side, ink in enumerate((color("INCONCLUSIVE"), color("LEAK"))):
+        values = deviations[truth == side]
+        few = len(values) < 50
+        heights = side + rng.uniform(-0.3, 0.3, len(values))
+        ax.scatter(values, heights, s=28 if few else 9, color=ink, alpha=0.9 if few else 0.45, linewidths=0)
+    cut = np.quantile(deviations[truth == 0], 0.99)
+    ax.axvline(cut, color="#222222", linestyle=":", linewidth=1, label="1% of unseen examples lie beyond")
+    ax.set_yticks([0, 1], ["Unseen", "Listed"])
+    ax.set(xlabel="Confidence above the reference models', in their standard deviations", ylim=(-0.5, 1.5))
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+    return figure
