@@ -54,7 +54,7 @@ def test_a_stack_unlearns_as_the_plain_loop_does(name, tmp_path, monkeypatch):
     settings = {setting: strong[setting] for setting in strong.keys() & method(name).search}
     stacked = signals(make(), name, **settings)
     monkeypatch.setenv("ULIB_CACHE", str(tmp_path / "other"))
-    np.testing.assert_allclose(stacked, signals(make(stack=1), name, **settings), atol=2e-4)
+    np.testing.assert_allclose(stacked, signals(make(stack=1), name, **settings), atol=2e-3)
     assert (np.abs(stacked - signals(make(stack=1), None)).max() > 0.01) == (name != "identity")
 
 

@@ -32,7 +32,8 @@ _BUILT_IN: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
     "salun": (saliency.salun, {"lr": _SGD, "share": (0.2, 0.9), "epochs": _EPOCHS}),
 }
 
-# The functions' own defaults are the reference implementations', which suit ResNet-18.
+# The functions' own defaults are the reference implementations', which suit ResNet-18. These were rounded
+# from good `tune` trials: the MLP's on digits, the CNN's on CIFAR-10.
 _DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
     "mlp": {
         "finetune": {"lr": 0.25, "epochs": 4},
@@ -48,7 +49,20 @@ _DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
         "neggrad_plus": {"lr": 0.08, "beta": 0.66, "epochs": 10},
         "salun": {"lr": 0.006, "epochs": 3},
     },
-    "cnn": {},
+    "cnn": {
+        "finetune": {"lr": 0.25, "epochs": 3},
+        "randlabel": {"lr": 0.0025, "epochs": 3},
+        "badteach": {"lr": 0.0025, "epochs": 4},
+        "scrub": {"lr": 0.09, "alpha": 0.03, "ascents": 1, "epochs": 3},
+        "scrub_r": {"lr": 0.09, "alpha": 0.03, "ascents": 1, "epochs": 3},
+        "ssd": {"alpha": 1.3, "strength": 2.0},
+        "ssd_ft": {"alpha": 1.7, "strength": 0.1, "lr": 0.005, "epochs": 2},
+        "l1_sparse": {"lr": 0.1, "gamma": 2e-3, "epochs": 5},
+        "ga": {"lr": 2e-4, "epochs": 8},
+        "ga_plus": {"lr": 5e-4, "epochs": 5, "repair_lr": 0.1, "repair_epochs": 2},
+        "neggrad_plus": {"lr": 0.025, "beta": 0.75, "epochs": 10},
+        "salun": {"lr": 0.05, "epochs": 4},
+    },
 }
 
 
