@@ -105,7 +105,7 @@ def test_bad_arguments_are_refused(retrained, change, message):
 
 
 def simulated(seed, listed, shift=0.0, noise=1.0, bolder=1.0):
-    """The verdict where listed records are `shift` more confident, and `noise` times as variable in all models."""
+    """The verdict where listed records are `shift` more confident, and `noise` times as variable."""
     rng = np.random.default_rng(seed)
     truth = np.repeat([1, 0], [listed, 600])
     signals = rng.normal(0, 3, len(truth)) + rng.normal(size=(10, len(truth))) * np.where(truth, noise, 1)

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import FuncFormatter
 from torch import nn
 
 from ulib import unlearning
@@ -37,7 +37,7 @@ _HEADLINES = {
     "Privacy TPR at 1% FPR": ("ruli_privacy", "tpr@1%", ".1%"),
     "Retrain gap AUC": ("retrain_gap", "auc", ".3f"),
     "Test accuracy": (None, "test_accuracy", ".1%"),
-    "Seconds a model": (None, "seconds", ".2g"),
+    "Seconds a model": (None, "seconds", ".3f"),
 }
 
 
@@ -68,8 +68,9 @@ def audit(
 ) -> Report:
     """Train shadow models, unlearn from each, attack them, and say whether the method forgets.
 
-    Retrain and Identity run beside the method as controls, so a first audit trains three models a shadow. Those
-    are stored. Your function runs anew every time. The verdict and its limits are those of `ulib.attack`.
+    Retrain and Identity run beside the method as controls, so a first audit trains three models a shadow.
+    Those are stored. Your function runs anew every time. The verdict and its limits are those of
+    `ulib.attack`.
 
     Args:
         model_factory: Builds a fresh classifier that returns logits, `[batch, classes]`.
@@ -89,15 +90,15 @@ def audit(
         search: Where to tune the function's keyword settings: `{"lr": (1e-4, 0.1), "epochs": [1, 3]}`.
         trials: Tuning trials for each method, `compare` included. By default 12 if your function has a search
             space, else none.
-        clean_start: Declare that the factory's starting weights never saw `data`. Without this, a factory that
-            starts well above chance cannot get PASS.
+        clean_start: Declare that the factory's starting weights never saw `data`. Without this, a factory
+            that starts well above chance cannot get PASS.
         device: `cpu`, `cuda` or `mps`; by default the best at hand.
         workers: Processes to train in; by default one a core.
         scheduler: The address of a Dask scheduler to train on.
 
     Returns:
-        A report whose `details` hold `Methods`, `Rules of the verdict`, `Examples most at risk` (by their index
-        in `data`) and, if there was any, `Tuning`.
+        A report whose `details` hold `Methods`, `Rules of the verdict`, `Examples most at risk` (by their
+        index in `data`) and, if there was any, `Tuning`.
     """
     started = time.perf_counter()
     limits = Limits(
@@ -120,8 +121,8 @@ def audit(
 
     if trials is None:
         trials = _TRIALS if methods[0].search and not methods[0].builtin else 0
-    # One model first, in this process: a mistake in the user's code shows at once, where a debugger can see it.
-    fleet.observe([first], methods[:1], design.test[:2])
+    # One model first, in this process: a mistake in the user's code shows at once, where a debugger can see
+    it.fleet.observe([first], methods[:1], design.test[:2])
     tuning = None
     if trials:
         spare = design.for_tuning(dataset.y.numpy(), forget_class is not None)
@@ -134,8 +135,8 @@ def audit(
     report = _report(outcomes, dataset, limits, seed)
     report.notes.insert(
         0,
-        f"Each of {len(schedule.role)} models was trained on {len(first.remaining(0)):,} examples and asked to "
-        f"forget {len(first.requests[0]):,} ({schedule.forget_share:.1%}). Training: {recipe}. "
+        f"Each of {len(schedule.role)} models was trained on {len(first.remaining(0)):,} examples and asked "
+        f"to forget {len(first.requests[0]):,} ({schedule.forget_share:.1%}). Training: {recipe}. "
         "The verdict holds for models trained this way.",
     )
     if tuning is not None and len(tuning.trials):
@@ -194,7 +195,8 @@ def _dataset(data: Any, model: nn.Module) -> Dataset:
     dataset = replace(data, x=x) if isinstance(data, Dataset) else as_dataset((x, labels), outputs=outputs)
     if len(dataset.classes) > outputs:
         raise UlibError(
-            f"The data has {len(dataset.classes)} classes, and the model {outputs} outputs. Give it one for each."
+            f"The data has {len(dataset.classes)} classes, and the model {outputs} outputs. Give it one for "
+            "each."
         )
     return dataset
 
@@ -215,12 +217,12 @@ def _report(outcomes: Mapping[str, Outcome], data: Dataset, limits: Limits, seed
         risk["label"] = [data.classes[number] for number in risk["label"]]
     if reports["retrain"].verdict == LEAK:
         report.notes.append(
-            "Exact retraining is accused too, so distrust this audit. Check that training and the factory keep "
-            "nothing from one call to the next."
+            "Exact retraining is accused too, so distrust this audit. Check that training and the factory "
+            "keep nothing from one call to the next."
         )
     caption = (
         "The method beside the controls, with 95% intervals. Retrain shows what forgetting looks like, and "
-        "Identity what doing nothing does. For PASS an interval must lie inside each shaded band."
+        "Identity what doing nothing does. The shaded bands are the limits for PASS."
     )
     pictures = [Picture(caption, partial(_draw_methods, headlines, limits)), *report.pictures]
     return replace(report, title=f"Audit of {label(name)}", table=table, details=details, pictures=pictures)
@@ -236,8 +238,8 @@ def _attacked(outcome: Outcome, limits: Limits, seed: int) -> Report:
         if game
     ]
     reason = (
-        f"{label(name)} diverged: {outcome.diverged} of {len(outcome.measures['seconds'])} models no longer give "
-        "finite outputs, so nothing was attacked. Lower its learning rate or its number of steps."
+        f"{label(name)} diverged: {outcome.diverged} of {len(outcome.measures['seconds'])} models no longer "
+        "give finite outputs, so nothing was attacked. Lower its learning rate or its number of steps."
     )
     return Report(title=name, table=pd.DataFrame(rows), verdict=INCONCLUSIVE, reasons=[reason])
 
@@ -263,15 +265,14 @@ def _draw_methods(headlines: Mapping[str, Mapping[str, Estimate]], limits: Limit
         ax.axvspan(*band, color=color("PASS"), alpha=0.13, linewidth=0)
         for row, (method, estimates) in enumerate(headlines.items()):
             estimate = estimates[title]
-            ink = color(method if label(method) != method else "finetune" if row == 0 else method)
-            ax.hlines(row, estimate.low, estimate.high, color=ink, linewidth=2)
-            ax.plot(estimate.value, row, "o", color=ink, markersize=5)
+            ax.hlines(row, estimate.low, estimate.high, color=color(method), linewidth=2)
+            ax.plot(estimate.value, row, "o", color=color(method), markersize=5)
             if estimate.status != "ok":
                 ax.text(sum(band) / 2, row, estimate.status, ha="center", va="center", color="#666666")
         ax.set_xlabel(title)
-        ax.locator_params(axis="x", nbins=4)
+        ax.locator_params(axis="x", nbins=4, steps=[1, 2, 5, 10])
         if _HEADLINES[title][2].endswith("%"):
-            ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+            ax.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
     axes[0].set_yticks(range(len(headlines)), [label(method) for method in headlines])
     axes[0].set_ylim(len(headlines) - 0.5, -0.5)
     return figure

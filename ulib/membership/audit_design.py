@@ -45,8 +45,8 @@ class Design:
             chosen = np.arange(len(self.background)) < len(self.targets)
         if chosen.sum() < _FEWEST_ROWS:
             raise UlibError(
-                f"Tuning needs {_FEWEST_ROWS} examples to forget that the audit does not score, and there are "
-                f"{chosen.sum()}. Ask to forget more than a few but less than half, or set trials=0."
+                f"Tuning needs {_FEWEST_ROWS} examples to forget that the audit does not score, and there "
+                f"are {chosen.sum()}. Ask to forget more than a few but less than half, or set trials=0."
             )
         others = np.concatenate([self.background[~chosen], self.targets])
         return Design(self.background[chosen], others, self.validation, self.validation, self.whole)
@@ -60,8 +60,8 @@ def deal(data: Dataset, forget: Any, forget_class: object, seed: int) -> Design:
     named, rows = (None, data.distinct) if named is None else _without_copies(data, named)
     if len(rows) < _FEWEST_ROWS:
         raise UlibError(
-            f"An audit needs at least {_FEWEST_ROWS} distinct examples besides any that you name, and there are "
-            f"{len(rows)}. A verdict usually takes a thousand."
+            f"An audit needs at least {_FEWEST_ROWS} distinct examples besides any that you name, and there "
+            f"are {len(rows)}. A verdict usually takes a thousand."
         )
     sizes = min(len(rows) // 8, _TEST_ROWS), min(len(rows) // 12, _VALIDATION_ROWS)
     test, validation, pool = np.split(np.random.default_rng(seed).permutation(rows), np.cumsum(sizes))

@@ -56,7 +56,8 @@ def audit_model(
 
     Reference models are trained on `retain` alone. Offline LiRA and RMIA compare the model with them on each
     record, and the scores of `forget` are ranked among those of `unseen`. A short list can show LEAK but not
-    PASS, which takes at least 200 records and usually a thousand. The other arguments are as for `ulib.audit`.
+    PASS, which takes at least 200 records and usually a thousand. The other arguments are as for
+    `ulib.audit`.
 
     Args:
         model: The classifier to audit. It is not changed.
@@ -66,9 +67,10 @@ def audit_model(
         forget: The records it should have forgotten.
         unseen: Examples like those in `forget` that it was never trained or tuned on.
         before: The model before unlearning. It serves as the control, and gives update leakage.
-        names: A name for each record in `forget`; by default its position, or its index if `forget` is a `Subset`.
-        classes: The label of each of the model's outputs. By default whole numbers index the outputs, and other
-            labels are in sorted order.
+        names: A name for each record in `forget`; by default its position, or its index if `forget` is a
+            `Subset`.
+        classes: The label of each of the model's outputs. By default whole numbers index the outputs, and
+            other labels are in sorted order.
         references: How many reference models to train.
 
     Returns:
@@ -101,8 +103,9 @@ def audit_model(
     copies -= len(kept) + len(never)
     if len(never) < _FEWEST_UNSEEN or len(kept) < 2:
         raise UlibError(
-            f"Without copies of other records, retain has {len(kept)} examples and unseen {len(never)}. Give the "
-            f"model's training data, and at least {_FEWEST_UNSEEN} examples that it never saw (better, hundreds)."
+            f"Without copies of other records, retain has {len(kept)} examples and unseen {len(never)}. Give "
+            f"the model's training data, and at least {_FEWEST_UNSEEN} examples that it never saw (better, "
+            "hundreds)."
         )
     asked = np.concatenate([listed, never])
 
@@ -138,13 +141,13 @@ def audit_model(
     report.details = {"Records": _record_table(records, signal, earlier, names, labels), **report.details}
     report.notes.insert(
         0,
-        f"{len(listed):,} records were ranked among {len(never):,} unseen ones, against {references} reference "
-        f"models trained on {len(kept):,} examples. Training: {recipe}.",
+        f"{len(listed):,} records were ranked among {len(never):,} unseen ones, against {references} "
+        f"reference models trained on {len(kept):,} examples. Training: {recipe}.",
     )
     if copies:
         report.notes.append(
-            f"{copies:,} examples in retain or unseen repeat another example, and were left out. If retain holds a "
-            "copy of a listed record, the model still learns that record from it."
+            f"{copies:,} examples in retain or unseen repeat another example, and were left out. If retain "
+            "holds a copy of a listed record, the model still learns that record from it."
         )
     own_model.check_start(report, model_factory, data, np.concatenate([asked, kept]), clean_start, here)
     report.parameters = {
@@ -183,8 +186,8 @@ def _pooled(
     numbers = {str(name): number for number, name in enumerate(classes)}
     if len(numbers) != outputs:
         raise UlibError(
-            f"The model has {outputs} outputs, and there are {len(numbers)} labels ({', '.join(list(numbers)[:10])}). "
-            "Pass classes=[...], with the label of each output in order."
+            f"The model has {outputs} outputs, and there are {len(numbers)} labels "
+            f"({', '.join(list(numbers)[:10])}). Pass classes=[...], with the label of each output in order."
         )
     for stranger in set(map(str, given)) - numbers.keys():
         raise unknown("label", stranger, numbers)
@@ -220,8 +223,9 @@ def _report(
         rows += update.rows(method="model", attack="update_leak")
         rows.append(gain.row("auc_gain", method="model", attack="update_leak"))
         notes.append(
-            f"Someone who holds both versions can spot the forgotten records by their drop in confidence, with AUC "
-            f"{update.auc():.3f}. Exact retraining leaks in this way too, so it is no part of the verdict."
+            "Someone who holds both versions can spot the forgotten records by their drop in confidence, "
+            f"with AUC {update.auc():.3f}. Exact retraining leaks in this way too, so it is no part of the "
+            "verdict."
         )
     rows += [row for name, game in control.items() for row in game.rows(method="identity", attack=name)]
     rows += [row for name, game in records.null.items() for row in game.rows(method="retrain", attack=name)]
@@ -231,13 +235,13 @@ def _report(
     ]
     pictures = [
         Picture(
-            "How far the model's confidence on each example lies above the reference models'. If it forgot, the "
-            "listed records fall among the unseen examples.",
+            "How far the model's confidence on each example lies above the reference models'. If it forgot, "
+            "the listed records fall among the unseen examples.",
             partial(draw_records, records.deviations(signal), records.truth),
         ),
         Picture(
-            "Each attack with its 95% interval. For PASS, LiRA and RMIA must lie inside the shaded bands, and the "
-            "control, a model that was trained on the records, outside one.",
+            "Each attack with its 95% interval. For PASS, LiRA and RMIA must lie inside the shaded bands, "
+            "and the control, a model that was trained on the records, outside one.",
             partial(draw_intervals, shown, limits),
         ),
     ]

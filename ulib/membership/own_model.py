@@ -28,7 +28,7 @@ _STARTS, _START_ROWS = 6, 512
 
 @dataclass(frozen=True, kw_only=True)
 class AdamRecipe(Recipe):
-    """A recipe with Adam, which unlike SGD trains most models at one rate, however their inputs are scaled."""
+    """Adam, which unlike SGD trains most models at one rate, however their inputs are scaled."""
 
     def __call__(self, model: nn.Module, loader: Loader) -> nn.Module:
         def rate(progress: float) -> float:
@@ -132,15 +132,15 @@ def check_start(
     report.provenance["starting_accuracy"] = start.value
     if start.low > chance + min(0.1, 2 * chance) + 2 * np.sqrt(chance * (1 - chance) / len(rows)):
         reason = (
-            f"Before any training, the factory's models are right on {start.value:.0%} of the data, where chance "
-            f"is {chance:.0%}. If their weights saw these examples, even Retrain would remember them, so there "
-            "can be no PASS. If you know that they did not, pass clean_start=True."
+            f"Before any training, the factory's models are right on {start.value:.0%} of the data, where "
+            f"chance is {chance:.0%}. If their weights saw these examples, even Retrain would remember them, "
+            "so there can be no PASS. If you know that they did not, pass clean_start=True."
         )
         if report.verdict == PASS:
             report.verdict, report.reasons = INCONCLUSIVE, []
         report.reasons.append(reason)
     elif any(first == second != 0 for first, second in zip(weights[0], weights[1], strict=False)):
         report.notes.append(
-            "Some of the factory's weights are the same for every seed, as pretrained ones are. Whatever they "
-            "already know of the data is invisible to this audit."
+            "Some of the factory's weights are the same for every seed, as pretrained ones are. Whatever "
+            "they already know of the data is invisible to this audit."
         )

@@ -71,7 +71,7 @@ class Records:
 
 
 def _accusations(game: Decisions, limits: Limits) -> list[str]:
-    """The metrics whose interval is outside the limits, if an exact test agrees: intervals flatter a short list."""
+    """The metrics outside the limits, where a rank test agrees: intervals alone flatter a short list."""
     scores = game.scores[0]
     listed, unseen = scores[game.truth[0]], scores[~game.truth[0] & ~np.isnan(scores)]
     auc, tpr, found = game.auc(), game.tpr(0.01), []
@@ -111,8 +111,8 @@ def judge_records(
     retrained_accuracy: float,
     limits: Limits,
 ) -> Verdict:
-    """LEAK if an attack is clearly outside the limits. PASS if LiRA and RMIA are inside them, the list is long
-    enough, a model that trained on it is caught, and the accuracy is close to the references'."""
+    """LEAK if an attack is clearly outside the limits. PASS if LiRA and RMIA are inside them, the list is
+    long enough, a model that trained on it is caught, and the accuracy is close to the references'."""
     listed, unseen = int((records.truth == 1).sum()), int((records.truth == 0).sum())
     rules: list[tuple[str, str, str, str, str]] = []
     for name, game in games.items():
@@ -135,17 +135,18 @@ def judge_records(
     leaks = [reason for *_, outcome, reason in rules if outcome == FAILED]
     caught = [name for name, game in control.items() if _leaks(records, name, game, limits)]
     short = (
-        f"A list of {listed:,} can show LEAK but not PASS, which needs at least {FEWEST_RECORDS} records and usually "
-        "a thousand. To clear the unlearning method itself, use ulib.audit."
+        f"A list of {listed:,} can show LEAK but not PASS, which needs at least {FEWEST_RECORDS} records and "
+        "usually a thousand. To clear the unlearning method itself, use ulib.audit."
     )
     blind = (
-        "The attacks find no clear leak even in a model that was trained on the records, so doing nothing could "
-        "pass. Give more records and unseen examples, and pass the `train` function that made the model."
+        "The attacks find no clear leak even in a model that was trained on the records, so doing nothing "
+        "could pass. Give more records and unseen examples, and pass the `train` function that made the "
+        "model."
     )
     scored = f"{accuracy:.3f} against {retrained_accuracy:.3f}"
     unlike = (
-        f"Accuracy on the unseen examples must be within {limits.accuracy_margin:g} of the references', and is "
-        f"{scored}. Either unlearning damaged the model, or the references need its `train` function."
+        f"Accuracy on the unseen examples must be within {limits.accuracy_margin:g} of the references', and "
+        f"is {scored}. Either unlearning damaged the model, or the references need its `train` function."
     )
     checks = [
         ("records", f"at least {FEWEST_RECORDS}", str(listed), listed >= FEWEST_RECORDS, short),
@@ -164,7 +165,7 @@ def judge_records(
             unlike,
         ),
     ]
-    rules = [(*rule, MET if met else FAILED, reason) for *rule, met, reason in checks] + rules  # type: ignore[misc]
+    rules[:0] = [(rule, needs, found, MET if met else FAILED, why) for rule, needs, found, met, why in checks]
     table = pd.DataFrame(rules, columns=["rule", "needs", "measured", "outcome", "reason"])
     unmet = list(table["reason"][table["outcome"] != MET])
     if leaks:
@@ -201,7 +202,8 @@ def _more(game: Decisions, limits: Limits, listed: int, unseen: int) -> str:
     growth = 1.25 * max(min(beyond) if beyond else max(needs), 1)
     if growth > 50:
         return " The estimate is so near a limit that 50 times as many examples may not settle it."
-    return f" If the estimate holds, about {growth * listed:,.0f} records and {growth * unseen:,.0f} unseen examples would settle it."
+    listed, unseen = (100 * math.ceil(growth * count / 100) for count in (listed, unseen))
+    return f" If the estimate holds, about {listed:,} records and {unseen:,} unseen examples would settle it."
 
 
 def draw_records(deviations: np.ndarray, truth: np.ndarray) -> Figure:
