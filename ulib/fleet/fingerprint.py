@@ -50,7 +50,7 @@ def _installed(file: str | None) -> bool:
     return not file.startswith(_PACKAGE) and (in_packages or file.startswith(_STANDARD_LIBRARY))
 
 
-def _module_installed(name: str | None) -> bool:
+def module_installed(name: str | None) -> bool:
     module = sys.modules.get(name or "builtins")
     return name != "__main__" and module is not None and _installed(getattr(module, "__file__", None))
 
@@ -189,13 +189,13 @@ class _Walk:
 
     def add_module(self, module: types.ModuleType, attributes: set[str]) -> None:
         is_namespace = getattr(module, "__file__", None) is None and hasattr(module, "__path__")
-        if _module_installed(module.__name__) and not is_namespace:
+        if module_installed(module.__name__) and not is_namespace:
             self.note(module.__name__, _version(module.__name__))
         else:
             self.add_members(vars(module), attributes, attributes)
 
     def add_class(self, cls: type) -> None:
-        if _module_installed(cls.__module__):
+        if module_installed(cls.__module__):
             return self.note(cls.__module__, cls.__qualname__, _version(cls.__module__))
         self.add((cls.__name__, cls.__bases__))
         for name, member in sorted(vars(cls).items()):

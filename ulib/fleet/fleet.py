@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ from ulib.fleet.readings import read_classifier
 from ulib.fleet.seeds import derive_seed, seeded
 from ulib.fleet.stack import stack_size
 from ulib.fleet.store import Arrays
-from ulib.fleet.training import Recipe, uses_bfloat16
+from ulib.fleet.training import Recipe
 from ulib.fleet.workers import Compute
 from ulib.report import progress
 
@@ -79,7 +80,7 @@ class Fleet:
         self.stack = stack or stack_size(model, 4 * batch_size * data.x[0].numel(), device)
         self._setup = Setup(data, model_factory, train, batch_size, augment, self.compute.device)
         # The factory counts by the model it makes, so one that loads weights from a file is keyed by them.
-        precision = device.type, self.compute.scheduler is None and uses_bfloat16(device)
+        precision = device.type, self.compute.bfloat16
         self._key = fingerprint(train_originals, Setup, data, model, train, batch_size, augment, precision)
 
     def train(self, shadows: Sequence[Shadow]) -> None:
@@ -93,7 +94,8 @@ class Fleet:
 
     def model(self, shadow: Shadow) -> nn.Module:
         """This shadow's original, in evaluation mode."""
-        return self._setup.original([shadow], [self._state(shadow)]).eval()
+        here = replace(self._setup, device=self.compute.local_device)
+        return here.original([shadow], [self._state(shadow)]).eval()
 
     def observe(
         self,

@@ -1,18 +1,18 @@
-"""Where work runs: the device, and one single-threaded process a core."""
+"""Where work runs: the device, and one single-threaded process a core or a cluster's workers."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, TypeVar
 
-import cloudpickle
 import loky
 import torch
 
 from ulib.errors import UlibError
+from ulib.fleet.cluster import connect, devices_here
+from ulib.fleet.dispatch import as_finished, keep, packer, run_job, token_of, work
+from ulib.fleet.training import uses_bfloat16
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -22,7 +22,7 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM
 
 @dataclass(frozen=True)
 class Compute:
-    """The device, the number of local workers, and a Dask scheduler's address if there is one."""
+    """The workers' device, their number, and the address of their Dask scheduler if they are not local."""
 
     device: str
     workers: int
@@ -32,16 +32,26 @@ class Compute:
     def choose(
         cls, device: str | None = None, workers: int | None = None, scheduler: str | None = None
     ) -> "Compute":
-        """What was asked for, else `ULIB_DEVICE`, `ULIB_WORKERS` and `ULIB_SCHEDULER`, else the best here."""
+        """What was asked for, else `ULIB_DEVICE`, `ULIB_WORKERS` and `ULIB_SCHEDULER`, else the best here.
+
+        With a scheduler, the best device and the number of workers are the cluster's.
+        """
         scheduler = scheduler or os.environ.get("ULIB_SCHEDULER") or None
+        cluster = connect(scheduler) if scheduler else None
+        present = cluster.machine.devices if cluster else devices_here()
         device = str(device or os.environ.get("ULIB_DEVICE") or "auto")
-        present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-        if device == "auto":
-            device = next(name for name, found in present.items() if found)
-        kind = device.partition(":")[0]
-        if kind not in present or not (present[kind] or scheduler):
-            usable = ", ".join(name for name, found in present.items() if found)
-            raise UlibError(f"PyTorch has no device {device!r} here. Choose from: auto, {usable}.")
+        device = present[0] if device == "auto" else device
+        kind, colon, index = device.partition(":")
+        gpus = torch.cuda.device_count()
+        numbered = kind == "cuda" and index.isdecimal() and (cluster is not None or int(index) < gpus)
+        if kind not in present or (colon and not numbered):
+            place = f"on the workers of {scheduler}" if cluster else "here"
+            raise UlibError(
+                f"PyTorch has no device {device!r} {place}. Choose from: auto, {', '.join(present)}."
+            )
+        if cluster:
+            cluster.require(kind)
+            return cls(device, max(1, cluster.workers()), scheduler)
         count = workers if workers is not None else os.environ.get("ULIB_WORKERS") or None
         if count is None:
             count = loky.cpu_count(only_physical_cores=True) if kind == "cpu" else 1
@@ -49,66 +59,51 @@ class Compute:
             raise UlibError(f"workers must be a whole number of at least 1, not {count!r}.")
         return cls(device, int(count), scheduler)
 
+    @property
+    def local_device(self) -> str:
+        """The device for what this process computes itself, which may lack the GPUs of a cluster."""
+        return self.device if self.device.partition(":")[0] in devices_here() else "cpu"
+
+    @property
+    def bfloat16(self) -> bool:
+        """Whether the workers train in bfloat16."""
+        if self.scheduler and self.device.startswith("cuda"):
+            return connect(self.scheduler).machine.bfloat16
+        return uses_bfloat16(torch.device(self.device))
+
     def map(
         self, function: Callable[[Any, Job], Result], shared: Any, jobs: Sequence[Job]
     ) -> Iterator[tuple[int, Result]]:
         """Yield `(i, function(shared, jobs[i]))` as jobs finish. Each worker receives `shared` once."""
         if not jobs:
             return
-        if self.workers == 1 or len(jobs) == 1:
+        if self.scheduler:
+            yield from connect(self.scheduler).map(function, shared, jobs, self.device)
+        elif self.workers == 1 or len(jobs) == 1:
             for position, job in enumerate(jobs):
-                yield position, _on_one_thread(function, shared, job)
-            return
-        yield from _map_in_processes(function, shared, jobs, self.workers)
+                yield position, run_job(function, shared, job, self.device)
+        else:
+            yield from self._map_in_processes(function, shared, jobs)
+
+    def _map_in_processes(
+        self, function: Callable[[Any, Job], Result], shared: Any, jobs: Sequence[Job]
+    ) -> Iterator[tuple[int, Result]]:
+        # loky starts fresh interpreters without running the main script again, on every system.
+        pool = loky.get_reusable_executor(max_workers=self.workers, timeout=300, env=_ONE_THREAD)
+        pack = packer()
+        packed = pack(shared)
+        token = token_of(packed)
+
+        def submit(position: int, again: bool) -> Future[Result]:
+            task = pack((function, jobs[position]))
+            return pool.submit(_work, token, packed if again else None, task, self.device)
+
+        return as_finished(
+            submit, len(jobs), lambda: self.workers, lambda _: pool.shutdown(wait=False, kill_workers=True)
+        )
 
 
-def _on_one_thread(function: Callable[[Any, Job], Result], shared: Any, job: Job) -> Result:
-    """Sums round differently on more threads, and results must not depend on the number of workers."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        return function(shared, job)
-    finally:
-        torch.set_num_threads(threads)
-
-
-_received: dict[str, Any] = {}
-
-
-class _NeedsShared(Exception):
-    """A worker's answer when it has not yet received the shared argument."""
-
-
-def _work(function: Callable[[Any, Job], Result], token: str, packed: bytes | None, job: Job) -> Result:
-    if token not in _received:
-        if packed is None:
-            raise _NeedsShared
-        _received.clear()
-        _received[token] = cloudpickle.loads(packed)
-    return _on_one_thread(function, _received[token], job)
-
-
-def _map_in_processes(
-    function: Callable[[Any, Job], Result], shared: Any, jobs: Sequence[Job], workers: int
-) -> Iterator[tuple[int, Result]]:
-    # loky starts fresh interpreters and sends functions by value, so those from a notebook cell work anywhere.
-    pool = loky.get_reusable_executor(max_workers=workers, timeout=300, env=_ONE_THREAD)
-    packed = cloudpickle.dumps(shared)
-    token = hashlib.sha256(packed).hexdigest()
-    waiting = iter(range(len(jobs)))
-    running: dict[Future[Result], int] = {}
-    try:
-        while True:
-            for position in islice(waiting, 2 * workers - len(running)):
-                running[pool.submit(_work, function, token, None, jobs[position])] = position
-            if not running:
-                return
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                position = running.pop(future)
-                if isinstance(future.exception(), _NeedsShared):
-                    running[pool.submit(_work, function, token, packed, jobs[position])] = position
-                else:
-                    yield position, future.result()
-    finally:
-        if running:
-            pool.shutdown(wait=False, kill_workers=True)
+def _work(token: str, packed: bytes | None, task: bytes, device: str) -> Any:
+    if packed is not None:
+        keep(token, packed)
+    return work(token, task, device)
