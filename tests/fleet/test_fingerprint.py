@@ -87,7 +87,7 @@ def test_keys_are_the_same_in_another_process():
     program = (
         "from ulib.fleet import jobs, Recipe; from ulib.fleet.fingerprint import fingerprint;"
         "from ulib.unlearning import method;"
-        "key = fingerprint(jobs.unlearn_and_read, Recipe(epochs=1), method('scrub_r').function, {'a', 'b', 'c'})"
+        "key = fingerprint(jobs.unlearn_and_read, Recipe(epochs=1), method('scrub_r').function, set('abc'))"
     )
     here = {}
     exec(program, here)

@@ -15,7 +15,7 @@ _DIGEST_BYTES = 32
 
 
 class Store:
-    """An entry is a SHA-256 digest followed by a safetensors file, so damage shows and nothing is unpickled."""
+    """An entry is a SHA-256 digest and a safetensors file, so damage shows and nothing is unpickled."""
 
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder or cache_folder() / "store"

@@ -39,7 +39,12 @@ class Outcome:
 
     def estimate(self, measure: str) -> Estimate:
         """The mean of a measure over the models."""
-        return Estimate(status="diverged") if self.diverged else mean_interval(self.measures[measure])
+        if self.diverged:
+            return Estimate(status="diverged")
+        mean = mean_interval(self.measures[measure])
+        if measure.endswith("accuracy"):
+            return mean._replace(low=float(np.maximum(mean.low, 0)), high=float(np.minimum(mean.high, 1)))
+        return mean
 
     def rows(self, **labels: Any) -> list[dict[str, Any]]:
         """Every measure, as rows of a results table."""
@@ -52,7 +57,7 @@ class Experiment:
 
     Attributes:
         probs: Keep whole posteriors, which the update-leakage attack needs.
-        read: For models other than classifiers, `read(outputs, y)` gives each example's `signal` and `correct`.
+        read: For other kinds of model, `read(outputs, y)` gives each example's `signal` and `correct`.
         signal: The kind of signal that `read` gives.
     """
 
@@ -71,7 +76,7 @@ class Experiment:
     def run(
         self, methods: Methods, *, retrained: bool = True, batch: np.ndarray | None = None
     ) -> dict[str, Outcome]:
-        """Unlearn every shadow by each method. Originals, and the results of built-ins, are computed only once.
+        """Unlearn every shadow by each method. Originals, and the results of built-ins, are computed once.
 
         Args:
             retrained: Also retrain every shadow from an independent seed, as the evidence's reference.

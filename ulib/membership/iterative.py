@@ -19,7 +19,7 @@ def forget_in_rounds(
 ) -> pd.DataFrame:
     """Forget a new `share` of the training set in each round, the same sequence for every method.
 
-    The experiment's first `models` originals are unlearned. The other originals are offline LiRA's references,
+    The experiment's first `models` originals are unlearned. The others are offline LiRA's references,
     so nothing new is trained for the attack, which tells all that has been forgotten so far from as many
     examples that the model never saw.
 

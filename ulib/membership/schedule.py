@@ -48,7 +48,7 @@ class Schedule:
             )
         if len(targets) < 3 or not 0 <= background <= len(pool):
             raise UlibError(
-                f"A schedule needs at least 3 targets, and a background that fits the {len(pool):,} rows left "
+                f"A schedule needs at least 3 targets, and a background within the {len(pool):,} rows left "
                 f"over. It was given {len(targets):,} and {background:,}."
             )
         if seed < 0:

@@ -1,5 +1,6 @@
 """Choosing each method's settings with Optuna."""
 
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -35,9 +36,9 @@ def tune(
 ) -> Tuning:
     """Search each method's space for the least |attack accuracy − ½| + (1 − validation accuracy).
 
-    The attack is the logistic one, and `experiment.test` is the validation set. Give an experiment whose models
-    and examples the audit does not use. The first trial is the method's present settings; with `trials=0`, or
-    no search space, a method is returned as it is.
+    The attack is the logistic one, and `experiment.test` is the validation set. Give an experiment whose
+    models and examples the audit does not use. The first trial is the method's present settings; with
+    `trials=0`, or no search space, a method is returned as it is.
 
     A search space maps a setting to a list of choices, or to a range `(low, high)`: of whole numbers if both
     ends are, and on a log scale if it is positive and spans a factor of ten.
@@ -45,7 +46,8 @@ def tune(
     Args:
         cost: Minimise this instead.
     """
-    import optuna
+    with warnings.catch_warnings(action="ignore"):  # its progress bars miss widgets that we never use
+        import optuna
 
     if trials < 0:
         raise UlibError(f"trials must be 0 or more, not {trials}.")
@@ -59,7 +61,7 @@ def tune(
     ]
     rows, best = [], {}
     for number in progress(range(trials if searched else 0), "Tuning"):
-        # One trial of every method at once keeps the workers busy, and the search independent of their number.
+        # One trial of every method at once keeps workers busy, and the search independent of their number.
         asked = [study.ask() if number else None for study in studies]
         candidates = [_candidate(method, trial) for method, trial in zip(searched, asked, strict=True)]
         outcomes = experiment.run(candidates, retrained=False).values()

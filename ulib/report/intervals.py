@@ -23,7 +23,9 @@ class Estimate(NamedTuple):
     def __format__(self, spec: str) -> str:
         if self.status != "ok":
             return self.status
-        value, low, high = (format(number, spec or ".3f").replace("-", "−") for number in self[:3])
+        spec = spec or ".3f"
+        spec = f"z{spec}" if spec.startswith(".") else spec  # never −0.000
+        value, low, high = (format(number, spec).replace("-", "−") for number in self[:3])
         return value if np.isnan(self.low) else f"{value} [{low}, {high}]"
 
 

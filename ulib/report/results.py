@@ -85,7 +85,7 @@ class Report:
             raise AssertionError(str(self) if self.verdict else f"{self.title} gives no verdict to assert.")
 
     def save(self, directory: str | os.PathLike[str]) -> Path:
-        """Write `results.json`, `report.html` and a CSV file for each of `details`; return the page's path."""
+        """Write `results.json`, `report.html` and each of `details` as CSV; return the page's path."""
         folder = Path(directory)
         results = {
             "format": FORMAT,

@@ -40,7 +40,7 @@ def randlabel(
     lr: float = 1e-4,
     epochs: int = 3,
 ) -> nn.Module:
-    """Train on the retained examples mixed with the forgotten ones under wrong labels (Graves et al., 2021)."""
+    """Train on the retained examples and the forgotten ones under wrong labels (Graves et al., 2021)."""
     wrong = (forget.labels + 1 + forget.random_integers(context.classes - 1)) % context.classes
     return descend(model, adam(model, lr), retain + forget.relabelled(wrong), epochs=epochs)
 

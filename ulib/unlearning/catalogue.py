@@ -71,8 +71,8 @@ def method(
 ) -> Method:
     """An unlearning method from a built-in's name, `module:function`, or a function.
 
-    A function is called as `f(model, retain, forget, validation, **settings)` and returns the model, or None if
-    it changed it in place. Its attribute `search_space`, if any, tells `tune` where to look.
+    A function is called as `f(model, retain, forget, validation, **settings)` and returns the model, or
+    None if it changed it in place. Its attribute `search_space`, if any, tells `tune` where to look.
 
     Args:
         model: `mlp` or `cnn` gives a built-in the defaults that suit that model.
@@ -103,8 +103,8 @@ def _checked(method: Method) -> Method:
             "model", "retain", "forget", "validation", **{**method.search, **method.settings, **supplied}
         )
     except TypeError as error:
-        names = ", ".join(f"{name}=" for name in {**method.search, **method.settings})
+        names = "".join(f", {name}=" for name in {**method.search, **method.settings})
         raise UlibError(
-            f"{method.name} cannot be called as f(model, retain, forget, validation{names and ', '}{names}): {error}."
+            f"{method.name} cannot be called as f(model, retain, forget, validation{names}): {error}."
         ) from None
     return method
