@@ -121,8 +121,8 @@ def audit(
 
     if trials is None:
         trials = _TRIALS if methods[0].search and not methods[0].builtin else 0
-    # One model first, in this process: a mistake in the user's code shows at once, where a debugger can see
-    it.fleet.observe([first], methods[:1], design.test[:2])
+    # One model first, in this process, so that a mistake in the user's code shows at once.
+    fleet.observe([first], methods[:1], design.test[:2])
     tuning = None
     if trials:
         spare = design.for_tuning(dataset.y.numpy(), forget_class is not None)
