@@ -113,6 +113,16 @@ def test_fitted_densities_approach_the_closed_form(simulate):
     assert fitted[1:] == pytest.approx([0.907, 0.92135], abs=0.01)
 
 
+def test_true_densities_give_the_closed_forms(simulate):
+    exact = simulate(96, 1200, spread=0, offset=0)
+    lowered, heads = exact.unlearned - 1.5, exact.role == FORGET
+    truth = np.select([heads, exact.role == OUT], [1, 0], -1)
+    seen = np.where(heads, lowered, exact.original)
+    efficacy = Decisions(norm.logpdf(seen, -1.5) - norm.logpdf(seen), truth)
+    assert efficacy.auc().value == pytest.approx(norm.cdf(1.5 / np.sqrt(2)), abs=0.005)
+    assert efficacy.tpr(0.01).value == pytest.approx(norm.cdf(1.5 - norm.ppf(0.99)), abs=0.015)
+
+
 def test_lowering_every_signal_shows_only_in_the_efficacy_games(simulate):
     exact = simulate(192, 300, offset=0)
     evidence = replace(exact, unlearned=exact.unlearned - 1.5)

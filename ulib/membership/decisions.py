@@ -143,7 +143,7 @@ class Decisions:
         if paired:
             half = two_way_margin(*map(np.concatenate, zip(*parts, strict=True)))
         else:
-            half = float(np.hypot(*(two_way_margin(*part) for part in parts)))
+            half = float(np.hypot(two_way_margin(*parts[0]), two_way_margin(*parts[1])))
         value = ours.value - times * theirs.value
         return Estimate(value, value - half, value + half)
 

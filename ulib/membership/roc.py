@@ -30,7 +30,7 @@ def plot_roc(
     """
     ax = ax or Figure(figsize=(5.6, 4.6), layout="constrained").subplots()
     ax.plot([lowest, 1], [lowest, 1], color="#999999", linestyle=":", linewidth=1)
-    used = []
+    used: list[str] = []
     for name, decisions in curves.items():
         fpr, tpr = decisions.roc()
         grid = np.geomspace(max(lowest, 1 / max(decisions.negatives, 1)), 1, 300)

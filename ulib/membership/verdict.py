@@ -198,7 +198,7 @@ def _transfer_rule(decisions: Decisions) -> _Rule:
     found, measured = decisions.auc().low > 0.5 or decisions.tpr(_FPR).low > _FPR, _measured(decisions)
     reason = (
         f"lira_transfer is above chance ({measured}): some forgotten examples still look as they did when "
-        "trained on. Check that the method handles every request; more shadows will not clear this."
+        "trained on. Check that the method handles every request; more shadows rarely clear this."
     )
     return _Rule("lira_transfer", "nothing above chance", measured, FAILED if found else MET, reason)
 
