@@ -2,5 +2,6 @@
 
 from ulib.data.dataset import Dataset
 from ulib.data.images import load_images
+from ulib.data.text import load_text
 
-__all__ = ["Dataset", "load_images"]
+__all__ = ["Dataset", "load_images", "load_text"]

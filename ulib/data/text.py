@@ -1,0 +1,181 @@
+"""Passages of text, as tokens and the token that follows each."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ulib.data.dataset import Dataset
+from ulib.data.images import HUB
+from ulib.data.sources import Source, fetch
+from ulib.errors import UlibError, require, unknown
+
+PADDING = -100  # the label that PyTorch's losses ignore
+TINY = "tiny"
+_TINY_WORDS = 400
+
+_WIKITEXT = {
+    "validation-00000-of-00001": "204929b7ff9d6184953f867dedb860e40aa69c078fc1e54b3baaa8fb28511c4c",
+    "test-00000-of-00001": "5f1bea067869d04849c0f975a2b29c4ff47d867f484f5010ea5e861eab246d91",
+    "train-00000-of-00002": "74da360f23826045b3e6ac6375411fdb15f003030aa74f2596ed08b857cb9212",
+    "train-00001-of-00002": "ba090ac30dbf5461e8dcbdd1a1b8e6f3cf9c2c756d64f0c1220450acd514f720",
+}
+_CORPORA: dict[str, Callable[[], list[str]]] = {
+    "pydoc": lambda: _pydoc(),
+    "wikitext": lambda: _wikitext(list(_WIKITEXT)[:2]),
+    "wikitext103": lambda: _wikitext(list(_WIKITEXT)),
+}
+
+
+def load_text(
+    name: str, *, model: str, passages: int, length: int = 128, span: int = 7, seed: int = 0
+) -> Dataset:
+    """A random draw of distinct passages, cut into the tokens of `model`.
+
+    `x` is each passage without its last token, and `y` is the token that follows each of `x`. A short passage
+    is padded on the right, where `y` is −100. `classes` spells the tokens.
+
+    Args:
+        name: `pydoc` (Python's own help pages), `wikitext` (the validation and test splits of WikiText-103),
+            `wikitext103` (all three splits), or the path of a UTF-8 file with one passage a line.
+        model: `tiny` for the commonest words of the corpus, or a name on the Hugging Face hub, or a folder.
+        passages: How many to draw.
+        length: Passages are cut after this many tokens.
+        span: Passages without a token before their last `span` are left out.
+    """
+    import torch
+
+    if not (0 < span < length and passages > 0):
+        raise UlibError(
+            f"span must be at least 1 and less than length, and passages at least 1. They are {span}, "
+            f"{length} and {passages}."
+        )
+    texts = _CORPORA[name]() if name in _CORPORA else _lines(name)
+    encode, vocabulary = _commonest_words(texts) if model == TINY else _tokenizer(model)
+    # Passages that differ only in their last token, or after the cut, would be copies to a model.
+    drawn: dict[tuple[int, ...], list[int]] = {}
+    for position in np.random.default_rng(seed).permutation(len(texts)):
+        tokens = encode(texts[position])[:length]
+        if len(tokens) > span:
+            drawn.setdefault(tuple(tokens[:-1]), tokens)
+        if len(drawn) == passages:
+            break
+    else:
+        raise UlibError(
+            f"{name} has {len(drawn):,} distinct passages of more than {span} tokens, and {passages:,} were "
+            "asked for. Lower the sizes, or choose a larger dataset."
+        )
+    width = max(map(len, drawn))
+    x = torch.tensor([tokens[:-1] + [0] * (width + 1 - len(tokens)) for tokens in drawn.values()])
+    y = torch.tensor([tokens[1:] + [PADDING] * (width + 1 - len(tokens)) for tokens in drawn.values()])
+    return Dataset(Path(name).name, x, y, vocabulary)
+
+
+def _pydoc() -> list[str]:
+    from pydoc_data.topics import topics
+
+    paragraphs = (" ".join(part.split()) for page in topics.values() for part in page.split("\n\n"))
+    sentences = (sentence for text in paragraphs for sentence in re.split(r"(?<=\.) (?=[A-Z])", text))
+    return sorted({sentence for sentence in sentences if re.fullmatch(r"[A-Z].*[.:]", sentence)})
+
+
+def _wikitext(files: list[str]) -> list[str]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    lines = []
+    for file in files:
+        remote = f"wikitext-103-raw-v1/{file}.parquet"
+        url = f"{HUB}/Salesforce/wikitext/resolve/main/{remote}"
+        path = fetch(Source(f"wikitext/{remote}", url, _WIKITEXT[file]))
+        try:
+            lines += [line.strip() for line in pq.read_table(path)["text"].to_pylist()]
+        except (pa.ArrowException, OSError, KeyError, AttributeError) as error:
+            raise UlibError(
+                f"{path} is not a Parquet file with a column of text. Replace it with {url}."
+            ) from error
+    return [line for line in lines if line and not line.startswith("=")]  # a heading is not a passage
+
+
+def _lines(name: str) -> list[str]:
+    path = Path(name).expanduser()
+    if not path.is_file():
+        raise UlibError(f"{unknown('dataset', name, _CORPORA)} Or give the path of a text file.")
+    try:
+        return [line.strip() for line in path.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
+    except (OSError, UnicodeError) as error:
+        raise UlibError(f"Cannot read {name} as text. Save it as UTF-8, with one passage a line.") from error
+
+
+def _commonest_words(texts: list[str]) -> tuple[Callable[[str], list[int]], tuple[str, ...]]:
+    def words(text: str) -> list[str]:
+        return re.findall(r"\w+|[^\w\s]", text.lower())
+
+    counts = Counter(word for text in texts for word in words(text))
+    vocabulary = ("[rare]", *(word for word, _ in counts.most_common(_TINY_WORDS - 1)))
+    number = {word: position for position, word in enumerate(vocabulary)}
+    return lambda text: [number.get(word, 0) for word in words(text)], vocabulary
+
+
+def _tokenizer(model: str) -> tuple[Callable[[str], list[int]], tuple[str, ...]]:
+    tokenizer = from_pretrained("AutoTokenizer", model)
+    vocabulary = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
+    return lambda text: tokenizer.encode(text, verbose=False), tuple(vocabulary)
+
+
+def from_pretrained(kind: str, model: str, **options: Any) -> Any:
+    """Load with one of transformers' classes, running no code that came with the model."""
+    loader = getattr(require("transformers", "text"), kind)
+    with _quietly():
+        folder = _folder(model)
+        try:
+            return loader.from_pretrained(folder, trust_remote_code=False, local_files_only=True, **options)
+        except (OSError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            raise UlibError(
+                f"Cannot load {model} as a causal language model that needs no code of its own. Choose "
+                f"another, such as distilbert/distilgpt2. transformers says: {cause}"
+            ) from error
+
+
+@cache
+def _folder(model: str) -> Path:
+    """The model's files. Pickled weights and Python files are never downloaded."""
+    from huggingface_hub import snapshot_download
+
+    folder = Path(model).expanduser()
+    if not folder.is_dir():
+        wanted = ["*.json", "*.safetensors", "*.txt", "*.model"]
+        try:
+            folder = Path(snapshot_download(model, allow_patterns=wanted, ignore_patterns=["*/*"]))
+        except (OSError, ValueError) as error:
+            raise UlibError(
+                f"Cannot get the model {model!r} from the Hugging Face hub ({type(error).__name__}). "
+                f"Check its name and your connection, give a folder that holds it, or use {TINY!r}."
+            ) from error
+    if not any(folder.glob("*.safetensors")):
+        raise UlibError(
+            f"{model} has no safetensors weights, and pickled ones can run code. Choose another model."
+        )
+    return folder
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Keep progress bars and advice out of a notebook's outputs."""
+    from transformers import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
