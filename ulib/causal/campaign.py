@@ -120,6 +120,8 @@ class Campaign:
         """Whether more probes could change the report's verdict or grade."""
         if check is self.swap and check.responded and not self.meter.varies:
             return False
+        if check.count >= 2 * _SEARCH_PROBES and check not in self.paths and overall(self.causal) == LEAK:
+            return check in self.named and undecided(check)
         return undecided(check) and not any(
             check in rival and overall(rival) == LEAK for rival in self.rivals
         )

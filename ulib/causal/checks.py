@@ -35,6 +35,7 @@ class Oracle:
 
 class Example(NamedTuple):
     row: int
+    new: float
     inputs: np.ndarray
     before: float
     after: float
@@ -88,6 +89,10 @@ class Check:
         return self.name if self.subgroup == ALL else f"{self.name} where {self.subgroup}"
 
     @property
+    def is_complement(self) -> bool:
+        return self.subgroup.startswith("not (")
+
+    @property
     def exhausted(self) -> bool:
         """Probes are free once a small table's answers are all known, so their number is bounded too."""
         most = np.clip(self.oracle.meter.budget, 8 * CHUNK, 2**20)
@@ -138,7 +143,7 @@ class Check:
         self.rows, self.values = np.append(self.rows, rows), np.append(self.values, values)
         top = abs(change).argmax()
         if self.example is None or abs(change[top]) > abs(self.example.after - self.example.before):
-            self.example = Example(rows[top], inputs[top].copy(), *scores[:, top])
+            self.example = Example(rows[top], new[top], inputs[top].copy(), *scores[:, top])
         self.verdict = self._judge(self.deciding.estimate)
         if self.decided_at is None and self.verdict != INCONCLUSIVE:
             self.decided_at = self.oracle.meter.spent

@@ -40,9 +40,10 @@ class Bar(NamedTuple):
 def pictures(campaign: Campaign) -> list[Picture]:
     """Figures hold only what they draw, so that a report keeps neither the model nor the table alive."""
     target, oracle = campaign.world.target, campaign.oracle
+    shown = [check for check in ranked(campaign.causal) if not check.is_complement]
     bars = [
         Bar(c.title, c.verdict, c.estimate(), c.estimate(c.signed[None]) if None in c.signed else None)
-        for c in [*ranked(campaign.causal)[:_MOST_BARS], *list(campaign.screens.values())[:5]]
+        for c in [*shown[:_MOST_BARS], *list(campaign.screens.values())[:5]]
     ]
     bars = [bar._replace(verdict=INCONCLUSIVE) if bar.title.startswith("proxy ") else bar for bar in bars]
     measure = "excess over the references" if oracle.excess else "mean absolute change in score"
@@ -143,7 +144,8 @@ def _draw_graph(graph: nx.DiGraph, target: str) -> Figure:
 
 
 def _draw_effects(bars: list[Bar], tolerance: float, measure: str) -> Figure:
-    titles = [textwrap.fill(bar.title, 44, max_lines=2) for bar in bars]
+    parts = [bar.title.replace(" where ", "\0where ", 1).split("\0") for bar in bars]
+    titles = ["\n".join(textwrap.fill(part, 48, max_lines=3 - len(each)) for part in each) for each in parts]
     figure = Figure(figsize=(8.6, 1.3 + len(bars) * (0.4 if "\n" in "".join(titles) else 0.3)))
     panels = figure.subplots(1, 1 + any(bar.signed for bar in bars), sharey=True, squeeze=False)[0]
     markers = {LEAK: "o", PASS: "s", INCONCLUSIVE: "D"}

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise, product
 from pathlib import Path
@@ -128,7 +129,7 @@ def _parse_dot(text: str, where: str, columns: Sequence[str]) -> tuple[list[str]
     import pydot
 
     _check_size(0, text.count("->"))  # the parser is slow, so count first
-    with contextlib.redirect_stdout(io.StringIO()) as complaint:
+    with contextlib.redirect_stdout(io.StringIO()) as complaint, warnings.catch_warnings(action="ignore"):
         try:
             parsed = pydot.graph_from_dot_data(text)
         except RecursionError:
@@ -177,9 +178,9 @@ def _parse_lines(lines: Sequence[str], where: str, columns: Sequence[str]) -> tu
         if line.strip() in known:
             nodes.append(line.strip())
             continue
-        uncommented = re.sub(r"(^|\s)(#|//)(?!.*\"\s*(->|$)).*", "", line)
+        uncommented = re.sub(r"(^|\s)(#|//).*|^\s*[-*•]\s+(?!-+>)", "", line)
         for statement in filter(None, (part.strip(" \t,") for part in uncommented.split(";"))):
-            parts = _ARROW.split(re.sub(r"^[-*•]\s+", "", statement))
+            parts = _ARROW.split(statement)
             groups = [[part] if part in known else _listed(part) for part in parts[::2]]
             if not all(groups) or (len(groups) == 1 and not _is_column(_unquoted(statement), columns)):
                 if len(groups) == 1 and re.fullmatch(r"\w+", statement):

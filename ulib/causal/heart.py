@@ -50,11 +50,20 @@ class Heart:
         return {"bmi": bmi, "pressure": pressure, "cholesterol": cholesterol}
 
     @staticmethod
-    def logit(rows: pd.DataFrame, *, smoking: float = 0.6, bmi: float = 0.05) -> pd.Series:
+    def logit(rows: pd.DataFrame, *, smoking: float = 0.6, bmi: float = 0.05) -> np.ndarray:
         """The true log-odds of disease, or a linear scorer with other weights on smoking and BMI."""
-        fixed = -1.5 + 0.04 * (rows.age - 55) + 0.3 * rows.sex
-        mediated = bmi * (rows.bmi - 27) + 0.03 * (rows.pressure - 125) + 0.005 * (rows.cholesterol - 200)
-        return fixed + smoking * rows.smoking + mediated
+        terms = {
+            "age": (0.04, 55),
+            "sex": (0.3, 0),
+            "smoking": (smoking, 0),
+            "bmi": (bmi, 27),
+            "pressure": (0.03, 125),
+            "cholesterol": (0.005, 200),
+        }
+        return (
+            np.sum([weight * (rows[name].to_numpy() - usual) for name, (weight, usual) in terms.items()], 0)
+            - 1.5
+        )
 
     def sample(self, rows: int, *, people: pd.DataFrame | None = None, seed: int = 0) -> pd.DataFrame:
         """Draw patients. With `people`, their `age` and `sex` are resampled from those real records."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,13 +37,13 @@ class Column:
     def whole(self) -> bool:
         return pd.api.types.is_integer_dtype(self.dtype)
 
-    def decode(self, values: np.ndarray) -> pd.Series:
+    def decode(self, values: np.ndarray) -> pd.Series | np.ndarray:
         if self.levels is not None:
             return self.levels.take(values.astype(int)).reset_index(drop=True)
         if self.whole:
             extent = np.iinfo(getattr(self.dtype, "numpy_dtype", self.dtype))
             values = values.clip(extent.min, extent.max)
-        return pd.Series(values).astype(self.dtype)
+        return (values if isinstance(self.dtype, np.dtype) else pd.Series(values)).astype(self.dtype)
 
     def text(self, value: float) -> str:
         return f"{value:.6g}" if self.levels is None else str(self.levels.iloc[int(value)])
@@ -54,9 +55,13 @@ class Column:
         """What a learner sees: the standardised value, or an indicator for each common category."""
         if self.kind == CATEGORICAL:
             return (values[:, None] == self.commonest(_INDICATORS)).astype(float)
+        mean, spread = self._scale
+        return ((values - mean) / spread)[:, None]
+
+    @cached_property
+    def _scale(self) -> tuple[float, float]:
         mean = np.average(self.support, weights=self.counts)
-        spread = np.sqrt(np.average((self.support - mean) ** 2, weights=self.counts))
-        return ((values - mean) / (spread or 1.0))[:, None]
+        return mean, np.sqrt(np.average((self.support - mean) ** 2, weights=self.counts)) or 1.0
 
 
 class Records:
@@ -84,7 +89,9 @@ class Records:
         return values[:, self.position[name]]
 
     def frame(self, values: np.ndarray, names: Sequence[str]) -> pd.DataFrame:
-        return pd.DataFrame({name: self.columns[name].decode(self.of(name, values)) for name in names})
+        return pd.DataFrame(
+            {name: self.columns[name].decode(self.of(name, values)) for name in names}, copy=False
+        )
 
     def features(self, values: np.ndarray, names: Sequence[str]) -> np.ndarray:
         return np.hstack([self.columns[name].features(self.of(name, values)) for name in names])

@@ -31,9 +31,16 @@ def standard_names(campaign: Campaign) -> list[str]:
 
 
 def ranked(checks: Sequence[Check]) -> list[Check]:
-    """Leaks first, by their lower bounds. The total locates nothing, so it follows the paths."""
+    """Leaks first, by their lower bounds: paths over all rows, their total, then subgroups."""
     return sorted(
-        checks, key=lambda c: (c.verdict != LEAK, c.name == TOTAL, -c.estimate().low, -c.estimate().high)
+        checks,
+        key=lambda c: (
+            c.verdict != LEAK,
+            c.subgroup != ALL,
+            c.name == TOTAL,
+            -c.estimate().low,
+            -c.estimate().high,
+        ),
     )
 
 
@@ -123,7 +130,9 @@ def details(campaign: Campaign, fits: dict[str, bool], index: pd.Index) -> dict[
     checks = ranked(campaign.causal)
     sections = {
         "Ranked paths": [_ranked_row(check) for check in checks],
-        "Example pairs": [_example_row(campaign, check, index) for check in checks if check.verdict == LEAK],
+        "Example pairs": [
+            _example_row(campaign, c, index) for c in checks if c.verdict == LEAK and not c.is_complement
+        ],
         "Changes since the saved suite": _replay_rows(campaign),
         "Proxies": _proxy_rows(campaign),
         "Graph family": [
@@ -168,17 +177,23 @@ def _ranked_row(check: Check) -> Row:
 
 def _example_row(campaign: Campaign, check: Check, index: pd.Index) -> Row:
     assert check.example
-    records, (row, inputs, before, after) = campaign.records, check.example
+    records, (row, new, inputs, before, after) = campaign.records, check.example
+    target = records.columns[campaign.world.target]
+    old = records.of(target.name, records.values)[row]
     changes = [
-        f"{column.name}: {column.text(old)} → {column.text(new)}"
-        for column, old, new in zip(records.columns.values(), records.values[row], inputs, strict=True)
-        if old != new
+        f"{column.name}: {column.text(factual)} → {column.text(changed)}"
+        for column, factual, changed in zip(
+            records.columns.values(), records.values[row], inputs, strict=True
+        )
+        if factual != changed
     ]
     return {
         "path": check.title,
         "row": str(index[records.source_rows[row]]),
-        "what changed": "; ".join(changes),
-        "score": f"{before:.3f} → {after:.3f}",
+        "intervention": f"{target.text(old)} → {target.text(new)}",
+        "inputs that changed": "; ".join(changes),
+        "score before": f"{before:.3f}",
+        "score after": f"{after:.3f}",
     }
 
 

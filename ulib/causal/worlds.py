@@ -48,6 +48,9 @@ class World:
     ) -> None:
         self.records, self.graph, self.target, self.shift = records, graph, target, shift
         self.limits = {find_column(records.columns, name): ends for name, ends in (limits or {}).items()}
+        for name, ends in self.limits.items():
+            if records.columns[name].levels is not None or np.shape(ends) != (2,) or not ends[0] < ends[1]:
+                raise UlibError(f"The limits of {name!r} must be (lowest, highest), for a column of numbers.")
         self.moved = self.clipped = 0
         self._check_target()
         given = {find_column(graph, name): equation for name, equation in (equations or {}).items()}
@@ -112,7 +115,7 @@ class World:
         return values
 
     def _clip(self, node: str, values: np.ndarray) -> np.ndarray:
-        if node not in self.limits or self.records.columns[node].levels is not None:
+        if node not in self.limits:
             return values
         clipped = values.clip(*self.limits[node])
         self.moved += len(values)

@@ -1,0 +1,139 @@
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+from ulib import UlibError, fuzz
+from ulib.causal import discover_graph
+from ulib.causal.graphs import read_graph
+from ulib.causal.records import Records
+from ulib.causal.routes import count_paths, named_routes
+from ulib.causal.structure import falsification
+
+COLUMNS = ["âge", "smoking", "blood pressure", "bmi", "alone", "y"]
+EDGES = {("âge", "smoking"), ("smoking", "blood pressure"), ("smoking", "bmi")}
+TEXT = "âge -> smoking\nsmoking -> blood pressure\nsmoking -> bmi\nalone\n"
+GML = "\n".join(nx.generate_gml(nx.compose(nx.DiGraph(EDGES), nx.DiGraph({"alone": []}))))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TEXT.encode(),
+        TEXT.replace("\n", " \r\n\r\n").encode("utf-8-sig"),
+        TEXT.replace("\n", "\r").encode("cp1252"),
+        TEXT.upper().encode("utf-16"),
+        '# Ours\nâge → smoking --> {bmi, "Blood_Pressure"};  // both\n- alone\nbmi -> y'.encode(),
+        "smoking <- âge; bmi, blood pressure <- smoking; alone".encode(),
+        """// Ours
+        digraph "a b" { rankdir=LR; node [shape=box]; alone; p [label="blood pressure"];
+          subgraph cluster_a { âge -> smoking:n [label="a -- b"] } smoking -> {p bmi} }""".encode(),
+        GML.encode(),
+    ],
+)
+def test_files_as_people_save_them(tmp_path, content):
+    (file := tmp_path / "graph.txt").write_bytes(content)
+    graph = read_graph(file, COLUMNS, label="y")
+    assert (list(graph), set(graph.edges)) == (COLUMNS[:-1], EDGES)
+
+
+@pytest.mark.parametrize(
+    ("graph", "message"),
+    [
+        ("bmi -> smoking -> bmi", "cycle: smoking -> bmi -> smoking"),
+        ([("bmi", "bmi")], "cycle"),
+        ([("smokng", "bmi")], "Unknown node 'smokng'. Did you mean 'smoking'"),
+        ("smoking,bmi\n", "line 1: 'smoking,bmi' is no edge"),
+        ("smoking -> bmi\nbmi ->", "line 2"),
+        ("smoking -> y -> bmi", "label 'y' cannot be a cause"),
+        ("graph { smoking -- bmi }\n", "undirected"),
+        (nx.Graph([("smoking", "bmi")]), "undirected"),
+        (GML.replace("directed 1", ""), "undirected"),
+        ("digraph { smoking -> bmi", "not valid DOT"),
+        (GML[:-20], "not valid GML"),
+        ("# nothing\n", "names no node"),
+        ("absent.dot", "Cannot read the graph"),
+        ([("a", "b", "c")], "not an edge"),
+        ([(f"a{i}", f"b{i}") for i in range(101)], "limit of 200 nodes"),
+        ("digraph {\n" + "a -> b;\n" * 2_001 + "}", "2,000 edges"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_a_bad_graph_names_the_cause(graph, message):
+    with pytest.raises(UlibError, match=message):
+        read_graph(graph, COLUMNS, label="y")
+
+
+def test_paths_are_counted_without_listing_them():
+    dense = nx.DiGraph([(str(a), str(b)) for a in range(50) for b in range(a + 1, 50)])
+    assert count_paths(dense, "0") == 2**49
+    assert len(named_routes("all", dense, "44")) == 32
+    with pytest.raises(UlibError, match="the limit is 256"):
+        named_routes("all", dense, "0")
+
+
+@pytest.fixture(scope="module")
+def chain():
+    noise = np.random.default_rng(0).uniform(-1, 1, (2_000, 4))
+    return pd.DataFrame(noise.cumsum(axis=1), columns=list("azmw"))
+
+
+def test_lingam_finds_a_chain_and_respects_what_is_known(chain):
+    assert set(discover_graph(chain).edges) == {("a", "z"), ("z", "m"), ("m", "w")}
+    assert set(discover_graph(chain, forbidden=["a -> w"]).edges) == {("a", "z"), ("z", "m"), ("m", "w")}
+    constrained = discover_graph(chain, forbidden=["* -> z"], required=[("a", "w")])
+    assert constrained.in_degree("z") == 0
+    assert constrained.has_edge("a", "w")
+    with pytest.raises(UlibError, match="both required and forbidden"):
+        discover_graph(chain, forbidden=["a -> *"], required=["a -> z"])
+
+
+def test_fuzzing_with_a_learned_graph(chain):
+    report = fuzz(lambda rows: expit(rows.w), chain, target="z", graph="lingam", falsify=False)
+    assert report.verdict == "LEAK"
+    assert report.details["Ranked paths"].path[0] == "z -> m"
+
+
+def test_falsification_tells_the_true_graph_from_a_wrong_one():
+    table = pd.DataFrame(
+        np.random.default_rng(0).normal(size=(2_000, 7)).cumsum(axis=1), columns=list("abcdefg")
+    )
+    records, state = Records(table, list(table), None, 0), np.random.get_state()[1]  # noqa: NPY002
+    assert falsification(records, nx.path_graph("abcdefg", nx.DiGraph), 0) == "not falsified"
+    assert falsification(records, nx.path_graph("dagcfbe", nx.DiGraph), 0) == "falsified"
+    assert (
+        falsification(records, nx.transitive_closure(nx.path_graph("abc", nx.DiGraph)), 0) == "uninformative"
+    )
+    assert (np.random.get_state()[1] == state).all()  # noqa: NPY002
+
+
+def test_a_missing_edge_is_exposed_by_the_family(audit, heart):
+    wrong = heart.graph
+    wrong.remove_edges_from([("smoking", "cholesterol"), ("bmi", "cholesterol")])
+
+    def scorer(rows):
+        return expit((rows.cholesterol - 200) / 30)
+
+    assert audit(scorer, graph=wrong).verdict == "PASS"
+    report = audit(scorer, graph=wrong, edits=3, falsify=False)
+    assert (report.verdict, report.provenance["assurance"]) == ("INCONCLUSIVE", "D")
+    assert "with smoking -> cholesterol" in " ".join(report.reasons)
+
+
+def test_grades(audit, heart):
+    def scorer(rows):
+        return expit((rows.m - 2) / 2)
+
+    table = pd.DataFrame(
+        np.random.default_rng(0).normal(size=(2_000, 6)).cumsum(axis=1), columns=list("abzmvw")
+    )
+    options = {"target": "z", "graph": "a -> b -> z -> m -> v -> w", "search_subgroups": False}
+    assert audit(lambda rows: expit(heart.logit(rows)), budget=500).provenance["assurance"] == "A"
+    assert (
+        fuzz(scorer, table, alternatives=[options["graph"] + "; z -> v"], **options).provenance["assurance"]
+        == "B"
+    )
+    assert fuzz(scorer, table, **options).provenance["assurance"] == "C"
+    uneven = table.assign(m=table.z + np.exp(table.z / 2) * table.w.sub(table.v))
+    assert "mechanism of m" in fuzz(scorer, uneven, budget=100, **options).reasons[-1]
