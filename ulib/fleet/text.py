@@ -49,15 +49,19 @@ def token_loss(logits: Tensor, labels: Tensor) -> Tensor:
 def read_span(logits: Tensor, labels: Tensor, *, span: int = 7) -> dict[str, Tensor]:
     """Of each passage's last `span` tokens: their mean log-probability (`signal`), and the share that the
     model ranks first (`correct`). Give it to an `Experiment` as `read`."""
-    if (shortest := int((labels != PADDING).sum(1).min())) < span:
-        raise UlibError(
-            f"A passage has {shortest} labels, too few for a span of {span}. Give load_text that span."
-        )
+    _check_span(labels, span)
     logits, labels = last(logits, labels, span), last(labels, labels, span)
     return {
         "signal": span_log_probs(logits, labels, span).mean(1),
         "correct": (logits.max(2).indices == labels).float().mean(1),
     }
+
+
+def _check_span(labels: Tensor, span: int) -> None:
+    if (shortest := int((labels != PADDING).sum(1).min())) < span:
+        raise UlibError(
+            f"A passage has {shortest} labels, too few for a span of {span}. Give load_text the same span."
+        )
 
 
 def adamw(model: nn.Module, lr: float) -> torch.optim.AdamW:
@@ -172,6 +176,7 @@ class LanguageModel:
         model = Whole(name).eval()
         _check(model, name, passages)
         if self.frozen:
+            _check_span(passages.y, span)
             # The weights are part of the key, so a model that changes under its name is run again.
             weights = fingerprint(dict(model.state_dict()), model.body.config.to_json_string())
             self._trunk = name, span, weights
