@@ -78,7 +78,7 @@ def target_settings(
     | name | targets | scored |
     |---|---|---|
     | `protected` | the `count` rows with scores nearest zero | all |
-    | `one_class` | up to `count / 2` random rows of the first class | all |
+    | `one_class` | `count / 2` random rows of the largest class, or half of it if fewer | all |
     | `mixed` | the vulnerable and the protected rows | all |
     | `vulnerable` | the `count` rows with the highest scores | all |
     | `canary` | the vulnerable rows, and `count` random ones | the vulnerable |
@@ -129,31 +129,32 @@ def _groups(
     scores: pd.Series, usable: np.ndarray, labels: np.ndarray, count: int, rare_share: float, seed: int
 ) -> dict[str, np.ndarray]:
     """Disjoint groups of rows, each a multiple of 3 in size."""
-    scores = scores[scores.index.isin(usable)].dropna()
-    if not (count >= 6 and 2 * count <= len(scores) and 4 * count <= len(usable) and 0 < rare_share < 0.5):
-        raise UlibError(
-            f"count must be from 6 to {min(len(scores) // 2, len(usable) // 4):,}, as {len(scores):,} of "
-            f"{len(usable):,} rows have a score, and rare_share between 0 and 0.5. "
-            f"They are {count} and {rare_share}."
-        )
     rng = np.random.default_rng(seed)
-    rare = min(3 * max(1, round(2 * count * rare_share / 3)), count - 3)
-    vulnerable = rng.permutation(scores.nlargest(count).index)
-    protected = scores.drop(vulnerable).abs().nsmallest(count).index.to_numpy()
-    others = rng.permutation(np.setdiff1d(usable, np.concatenate([vulnerable, protected])))
-    random, others = np.split(others, [2 * count - rare])
-    alike = others[labels[others] == labels[usable].min()]
-    if len(alike) < 3:
+    # The class is drawn first, or it would lack its most vulnerable rows.
+    alike = rng.permutation(usable[labels[usable] == np.bincount(labels[usable]).argmax()])
+    alike = alike[: max(3, min(count, len(alike)) // 6 * 3)]
+    usable = np.setdiff1d(usable, alike)
+    scores = scores[scores.index.isin(usable)].dropna()
+    most = min(len(scores) // 2, len(usable) // 4)
+    if not 6 <= count <= most:
         raise UlibError(
-            f"With count={count}, fewer than 3 rows of the first class are left. Lower the count."
+            f"Cannot choose {count:,} vulnerable rows and as many protected ones: {len(scores):,} of "
+            f"{len(usable):,} rows have a score, which allows a count from 6 to {most:,}."
         )
+    if not 0 < rare_share < 0.5:
+        raise UlibError(f"rare_share must lie between 0 and 0.5, such as 0.05, not {rare_share}.")
+    rare = min(3 * max(1, round(2 * count * rare_share / 3)), count - 3)
+    vulnerable = rng.permutation(scores.nlargest(count).index.to_numpy())
+    protected = scores.drop(vulnerable).abs().nsmallest(count).index.to_numpy()
+    others = np.setdiff1d(usable, np.concatenate([vulnerable, protected]))
+    random = rng.choice(others, 2 * count - rare, replace=False)
     return {
         "rare": vulnerable[:rare],
         "common": vulnerable[rare:],
         "protected": protected,
         "random": random[:count],
         "more_random": random[count:],
-        "one_class": alike[: min(count // 2, len(alike)) // 3 * 3],
+        "one_class": alike,
     }
 
 
