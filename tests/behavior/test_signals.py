@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
+from torch.nn.utils import prune
 
 from ulib.behavior import embed, read_signals
 from ulib.behavior.classifier import Classifier
@@ -141,6 +142,15 @@ def test_one_logit_is_two_classes():
     model, x = nn.Linear(6, 1), example("mlp")[1]
     logits = read_signals(model, x, names=["logits"])["logits"]
     np.testing.assert_allclose(torch.tensor(logits).softmax(1)[:, 1:], model(x).sigmoid().detach(), atol=1e-6)
+
+
+def test_a_sigmoid_a_wrapper_and_a_pruning_mask_are_seen_through():
+    x = example("mlp")[1]
+    masked, plain = prune.l1_unstructured(nn.Linear(6, 1), "weight", 0.5), nn.Linear(6, 1)
+    plain.load_state_dict({"weight": masked.weight, "bias": masked.bias})
+    expected = read_signals(plain, x, anchors=x[:2])["jacobian"]
+    for variant in (masked, nn.Sequential(plain, nn.Sigmoid()), nn.DataParallel(plain)):
+        np.testing.assert_allclose(read_signals(variant, x, anchors=x[:2])["jacobian"], expected, atol=1e-4)
 
 
 def test_activations_are_what_enters_the_last_layer():

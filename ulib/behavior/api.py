@@ -116,7 +116,7 @@ def coverage(
         title="Behavior-space coverage",
         table=pd.DataFrame([estimate.row(name) for name, estimate in estimates.items()]),
         reasons=_findings(space, suite, estimates),
-        notes=_limits(space, clustering, bool(checkpoints), signal_shares(signals).keys() - shares.keys()),
+        notes=_limits(summary, clustering, bool(checkpoints)),
         details={title: table for title, table in details.items() if len(table)},
         pictures=[
             Picture(
@@ -271,14 +271,16 @@ def _findings(space: Space, suite: Tensor, estimates: dict[str, Estimate]) -> li
     return findings
 
 
-def _limits(space: Space, clustering: str, checkpoints: bool, dropped: set[str]) -> list[str]:
+def _limits(summary: Summary, clustering: str, checkpoints: bool) -> list[str]:
+    space, classes = summary.space, np.unique(summary.logits.argmax(1))
     blank = int((torch.linalg.vector_norm(space.points, dim=1) < 1e-3).sum())
     limits = {
         "Coverage says where the tests are, not that the model is right there. Compare only suites of "
         "one size, on one reference and seed.": True,
         "Intervals reflect the sample of reference inputs, given this space.": True,
         "Without checkpoints there is no loss trajectory, and only the final model is read.": not checkpoints,
-        "The inputs are integers, so there is no Jacobian.": "jacobian" in dropped,
+        "The inputs are integers, so there is no Jacobian.": not summary.inputs.is_floating_point(),
+        "The model predicts one class for every input. Does it return logits?": len(classes) == 1,
         "HDBSCAN left most inputs as noise, so K-means made the subspaces.": clustering == "auto"
         and space.clustering == "kmeans",
         "HDBSCAN found no subspace. Try clustering='kmeans'.": not len(space.sizes),

@@ -48,6 +48,28 @@ def margin(logits: Tensor, labels: Tensor) -> Tensor:
     return torch.where(own, logits, 0).sum(-1) - logits.masked_fill(own, -torch.inf).logsumexp(-1)
 
 
+def _private_copy(model: nn.Module, state: Mapping[str, Tensor] | None) -> nn.Module:
+    if isinstance(model, torch.jit.ScriptModule):
+        raise UlibError("A TorchScript model cannot be probed. Pass the nn.Module that it was made from.")
+    # torch.nn.utils.prune leaves computed tensors on its layers, which deepcopy refuses.
+    held = (value for layer in model.modules() for value in vars(layer).values())
+    computed = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf}
+    module = copy.deepcopy(model, computed).eval()
+    if state is not None:
+        try:
+            module.load_state_dict(state)
+        except (RuntimeError, TypeError) as error:
+            raise UlibError(
+                f"A checkpoint must be a copy of the model or its state_dict(). {error}"
+            ) from error
+    for layer in module.modules():
+        if isinstance(layer, nn.RNNBase):  # cuDNN differentiates these only in training mode
+            layer.train().dropout = 0.0
+    if isinstance(module, nn.DataParallel):
+        return module.module
+    return getattr(module, "_orig_mod", module)  # what torch.compile wraps
+
+
 class Classifier:
     """A private copy of `model` in evaluation mode, at `checkpoint` if one is given."""
 
@@ -58,20 +80,14 @@ class Classifier:
             raise UlibError(
                 f"The model must be a torch.nn.Module with weights, not a {type(model).__name__}."
             )
-        self.module = copy.deepcopy(model).eval()
-        if checkpoint is not None:
-            try:
-                self.module.load_state_dict(checkpoint)
-            except (RuntimeError, TypeError) as error:
-                raise UlibError(
-                    f"A checkpoint must be a copy of the model or its state_dict(). {error}"
-                ) from error
+        self.module = _private_copy(model, checkpoint)
         named = dict(self.module.named_parameters())
         trained = [name for name, weight in named.items() if weight.requires_grad] or list(named)
         self.module.requires_grad_(False)
         self.weights: Weights = {name: named[name].detach() for name in trained}
         self.device, self.dtype = named[trained[0]].device, named[trained[0]].dtype
         self._gives_probabilities = False
+        self._ends_in_sigmoid = isinstance([*self.module.modules()][-1], nn.Sigmoid)
         try:
             outputs = self(self.place(sample[:8]))
         except (RuntimeError, IndexError) as error:
@@ -89,6 +105,7 @@ class Classifier:
             raise UlibError("The model must return one tensor of logits, of shape [inputs, classes].")
         outputs = outputs.float().reshape(len(inputs), -1)
         if outputs.shape[1] == 1:
+            outputs = outputs.logit(1e-7) if self._ends_in_sigmoid else outputs
             return torch.cat([torch.zeros_like(outputs), outputs], 1)
         return outputs.clamp_min(1e-30).log() if self._gives_probabilities else outputs
 

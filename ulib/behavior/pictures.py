@@ -37,9 +37,10 @@ class Map:
         colours = np.array([GREY if s == NOISE else PALETTE[s % len(PALETTE)] for s in self.subspace])
         figure = Figure(figsize=(7.5, 5.6))
         axes = figure.subplots()
-        axes.scatter(*reference[~self.gaps].T, s=13, c=colours[~self.gaps], linewidths=0, alpha=0.75)
-        axes.scatter(*reference[self.gaps].T, s=20, facecolors="none", edgecolors=colours[self.gaps], lw=0.9)
-        axes.scatter(*tests.T, s=26, marker="x", c=INK, linewidths=1.1, label="test")
+        (x, y), gap = reference.T, self.gaps
+        axes.scatter(x[~gap], y[~gap], s=13, c=colours[~gap], linewidths=0, alpha=0.75)
+        axes.scatter(x[gap], y[gap], s=20, facecolors="none", edgecolors=colours[gap], linewidths=0.9)
+        axes.scatter(tests[:, 0], tests[:, 1], s=26, marker="x", c=INK, linewidths=1.1, label="test")
         axes.scatter([], [], s=20, c=BLUE, linewidths=0, label="reference input")
         axes.scatter([], [], s=20, facecolors="none", edgecolors=BLUE, label="gap")
         if (self.subspace == NOISE).any():
@@ -89,8 +90,8 @@ def gallery(space: Space, inputs: Tensor, show_examples: bool) -> list[np.ndarra
     for number in range(min(len(space.sizes), _SUBSPACES_DRAWN)):
         members = np.flatnonzero(space.subspace == number)
         shown = space.typical(members, _EXAMPLES if show_examples else 0)
-        images = torch.cat([inputs[members[:1000]].float().mean(0, keepdim=True), inputs[shown].float()])
-        images = images.reshape(len(images), -1, *inputs.shape[-2:]).movedim(1, -1).cpu().numpy()
+        strip = torch.cat([inputs[members[:1000]].float().mean(0, keepdim=True), inputs[shown].float()])
+        images = strip.reshape(len(strip), -1, *inputs.shape[-2:]).movedim(1, -1).cpu().numpy()
         images = images - images.min((1, 2, 3), keepdims=True)
         strips.append(images / images.max((1, 2, 3), keepdims=True).clip(1e-12))
     return strips
