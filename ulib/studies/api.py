@@ -43,10 +43,14 @@ def _entry(name: str, item: Any) -> list[str]:
         if member.startswith("_"):
             continue
         if isinstance(raw, property | functools.cached_property):
-            parts += [f"**`.{member}`**", _markdown(raw.__doc__)]
-        elif inspect.isfunction(raw) or isinstance(raw, classmethod | staticmethod):
-            call = _signature(f".{member}", getattr(item, member), wrap=False)
-            parts += [f"**`{call}`**", _markdown(inspect.getdoc(getattr(item, member)))]
+            call = f".{member}"
+        elif inspect.isfunction(raw):
+            call = _signature(f".{member}", raw, wrap=False)
+        elif isinstance(raw, classmethod | staticmethod):
+            call = _signature(f"{item.__name__}.{member}", getattr(item, member), wrap=False)
+        else:
+            continue
+        parts.append(f"**`{call}`** {_markdown(raw.__doc__)}")
     return parts
 
 

@@ -1,6 +1,7 @@
 """An executed notebook as one HTML file that needs no network."""
 
 import html
+import re
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader
@@ -33,6 +34,13 @@ def page(notebook: NotebookNode, name: str) -> str:
     )
 
 
+def unbroken_intervals(markup: str) -> str:
+    """A narrow column of a table may then wrap before `[low, high]`, but not inside it."""
+    return (
+        re.sub(r"(\[[-+−\d.%]+,) (?=[-+−\d.%]+\])", r"\1&nbsp;", markup) if "ulib-table" in markup else markup
+    )
+
+
 def _formula(tex: str, options: dict[str, bool]) -> str:
     return rf"\[{html.escape(tex)}\]" if options["display_mode"] else rf"\({html.escape(tex)}\)"
 
@@ -58,7 +66,7 @@ def _output(output: NotebookNode, markdown: MarkdownIt) -> str:
             return f'<img src="data:{kind};base64,{html.escape(data[kind])}" alt="{alt}">'
     for kind in ("text/html", "image/svg+xml"):
         if kind in data:
-            return f'<div class="output">{data[kind]}</div>'
+            return f'<div class="output">{unbroken_intervals(data[kind])}</div>'
     for kind in ("text/markdown", "text/latex"):
         if kind in data:
             return markdown.render(data[kind])

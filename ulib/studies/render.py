@@ -20,6 +20,7 @@ from ulib.studies.api import api_page
 from ulib.studies.catalog import STUDIES, title
 from ulib.studies.edition import Outcome
 from ulib.studies.execute import plain
+from ulib.studies.page import unbroken_intervals
 from ulib.studies.parameters import tagged
 
 _SCALES = {
@@ -111,6 +112,9 @@ def _for_reading(outcome: Outcome) -> NotebookNode:
     notebook = copy.deepcopy(outcome.notebook)
     for cell in tagged(notebook, "solution"):
         cell.metadata["mystnb"] = {"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
+    for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
+        if "text/html" in output.get("data", {}):
+            output.data["text/html"] = unbroken_intervals(output.data["text/html"])
     prose = [cell for cell in notebook.cells if cell.cell_type == "markdown"]
     for cell in prose:
         cell.source = _relink(cell.source)
