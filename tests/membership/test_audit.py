@@ -109,6 +109,37 @@ def test_a_class_is_forgotten_whole_with_batch_norm_dropout_and_named_labels():
     assert list(report.table["method"].unique()) == ["look", "finetune", "retrain", "identity"]
 
 
+class Reader(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.read, self.head = nn.Embedding(9, 4), nn.GRU(4, 4, batch_first=True), nn.Linear(4, 3)
+
+    def forward(self, tokens):
+        return self.head(self.read(self.embed(tokens))[0][:, -1])
+
+
+@pytest.mark.parametrize(
+    ("factory", "x"),
+    [
+        (Reader, RNG.integers(9, size=(120, 6))),
+        (lambda: nn.Sequential(nn.LazyLinear(4), nn.LazyBatchNorm1d(), nn.Linear(4, 3)), X[:120]),
+        (lambda: network().double(), (9 * X[:120]).astype(int)),
+    ],
+    ids=["tokens", "lazy layers", "float64 on whole numbers"],
+)
+def test_other_kinds_of_model(factory, x):
+    report = ulib.audit(factory, (x, Y[:120]), "finetune", **TINY)
+    assert 0 < value(report, "finetune", "retain_accuracy") <= 1
+
+
+def test_a_function_with_no_module_to_import_runs_in_workers():
+    cell = {"__name__": "__main__"}
+    exec("def negate(model, retain, forget, validation): model[2].weight.data *= -1", cell)
+    reports = [ulib.audit(network, FEW, cell["negate"], workers=workers, **TINY) for workers in (2, 1)]
+    accuracies = [value(report, "negate", "retain_accuracy") for report in reports]
+    assert accuracies[0] == accuracies[1] != value(reports[0], "identity", "retain_accuracy")
+
+
 def test_tuning_finds_the_setting_that_does_no_damage():
     def flip(model, retain, forget, validation, sign=-1):
         model[2].weight.data *= sign
@@ -118,6 +149,14 @@ def test_tuning_finds_the_setting_that_does_no_damage():
     assert report.parameters["settings"] == {"flip": {"sign": 1}}
     assert len(report.details["Tuning"]) == 2
     assert value(report, "flip", "test_accuracy") == value(report, "identity", "test_accuracy")
+
+
+def test_a_method_that_wrecks_the_model_is_told_so():
+    def wipe(model, retain, forget, validation):
+        nn.init.zeros_(model[2].weight)
+
+    report = ulib.audit(network, (X[:400], X[:400, :3].argmax(1)), wipe, shadows=12, epochs=5)
+    assert report.verdict == "LEAK" and "damages the model" in report.reasons[-1]
 
 
 def test_a_method_that_diverges_is_reported_beside_the_controls():

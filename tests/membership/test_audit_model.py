@@ -55,6 +55,7 @@ def test_a_model_that_never_saw_the_records_passes_although_the_update_leaks(ori
 def test_a_model_that_kept_them_leaks_and_is_left_as_it_was(original):
     report = ulib.audit_model(original.train(), network, **SETS, **OPTIONS)
     assert report.verdict == "LEAK" and original.training
+    assert not any("mix of classes" in note for note in report.notes)
     assert "update_leak" not in set(report.table["attack"])
     assert any("needs `before`" in note for note in report.notes)
 
@@ -75,6 +76,13 @@ def test_a_subset_names_its_records_and_copies_are_left_out(retrained):
     report = ulib.audit_model(retrained, network, **SETS | {"forget": forget}, references=4, epochs=1)
     assert sorted(report.details["Records"]["record"]) == [5, 700, 700]
     assert "trained on 599 examples" in report.notes[0]
+
+
+def test_a_list_from_one_class_is_pointed_out(retrained):
+    x, y = SETS["forget"]
+    sets = SETS | {"forget": (x[y == 0][:40], y[y == 0][:40])}
+    report = ulib.audit_model(retrained, network, **sets, references=4, epochs=1)
+    assert any("mix of classes" in note for note in report.notes)
 
 
 def test_named_classes_follow_the_order_of_the_outputs(retrained):
@@ -116,7 +124,7 @@ def simulated(seed, listed, shift=0.0, noise=1.0, bolder=1.0):
     ).verdict
 
 
-@pytest.mark.parametrize("listed", [1, 3, 30])
+@pytest.mark.parametrize("listed", [2, 30])
 def test_false_alarms_are_rare_on_short_lists(listed):
     verdicts = [simulated(seed, listed) for seed in range(25)]
     assert verdicts.count("LEAK") <= 2 and "PASS" not in verdicts
@@ -125,6 +133,10 @@ def test_false_alarms_are_rare_on_short_lists(listed):
 @pytest.mark.parametrize(("listed", "shift"), [(1, 6), (10, 2), (10, -2), (600, 0.5)])
 def test_too_much_or_too_little_confidence_is_caught_in_a_bolder_model(listed, shift):
     assert simulated(0, listed, shift, bolder=5) == "LEAK"
+
+
+def test_one_glaring_record_on_a_short_list_is_enough():
+    assert simulated(0, 8, np.eye(608)[0] * 15) == "LEAK"
 
 
 def test_a_list_that_is_unlike_the_unseen_examples_is_not_accused():

@@ -67,7 +67,8 @@ def decode_images(sources: Sequence[Path | bytes | None], name: str) -> np.ndarr
         if image.mode.startswith("I;16"):  # converting would clip, not scale
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         image = image.convert("L") if grey else image.convert("RGBA").convert("RGB")
-        return np.atleast_3d(image if image.size == size else ImageOps.fit(image, size)).transpose(2, 0, 1)
+        image = image if image.size == size else ImageOps.fit(image, size)
+        return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
     images = np.empty(shape, dtype=np.uint8)
     for position in range(len(sources)):

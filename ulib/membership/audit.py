@@ -86,7 +86,7 @@ def audit(
         forget: A share of the training set, up to 0.5, or the indices or mask of the examples to forget. By
             default each model forgets a sixth of the examples that can be trained on, and at most 400.
         forget_class: Forget every training example with this label instead.
-        compare: More methods to show beside yours.
+        compare: More methods to show beside yours. Built-ins have their authors' settings, unless tuned.
         search: Where to tune the function's keyword settings: `{"lr": (1e-4, 0.1), "epochs": [1, 3]}`.
         trials: Tuning trials for each method, `compare` included. By default 12 if your function has a search
             space, else none.
@@ -108,9 +108,9 @@ def audit(
         if not isinstance(value, Integral) or value < least:
             raise UlibError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     compute = Compute.choose(device, workers, scheduler)
-    model = own_model.fresh_model(model_factory)
-    methods = _methods(model, unlearn, compare, search)
-    dataset = _dataset(data, model)
+    model_factory, dataset = _matched(model_factory, data)
+    model = own_model.build(model_factory)
+    methods = _methods(unlearn, compare, search)
     design = deal(dataset, forget, forget_class, seed)
     schedule = design.schedule(shadows, seed)
     first = schedule.shadows()[0]
@@ -168,37 +168,36 @@ def audit(
     return report
 
 
-def _methods(
-    model: nn.Module, unlearn: Unlearn, compare: Sequence[Unlearn], search: Mapping[str, Any] | None
-) -> list[Method]:
+def _methods(unlearn: Unlearn, compare: Sequence[Unlearn], search: Mapping[str, Any] | None) -> list[Method]:
     """The audited method, then those it is compared with, then the controls."""
-    convolutional = any(isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d) for layer in model.modules())
-    kind = ("cnn" if convolutional else "mlp") if own_model.is_small(model) else None
-    audited = unlearning.method(unlearn, model=kind)
+    audited = unlearning.method(unlearn)
     if search is not None:
         audited = unlearning.method(replace(audited, search=search))
     others = [name.strip() for name in compare.split(",")] if isinstance(compare, str) else compare
     methods = [audited]
-    for method in (unlearning.method(other, model=kind) for other in (*others, "retrain", "identity")):
+    for method in (unlearning.method(other) for other in (*others, "retrain", "identity")):
         if method not in methods:
             taken = any(method.name == earlier.name for earlier in methods)
             methods.append(replace(method, name=f"{method.name}_{len(methods) + 1}") if taken else method)
     return methods
 
 
-def _dataset(data: Any, model: nn.Module) -> Dataset:
+def _matched(factory: own_model.Factory, data: Any) -> tuple[own_model.Factory, Dataset]:
+    """The factory and the data, checked against each other."""
     if isinstance(data, str | os.PathLike):
         data = load_images(os.fspath(data))
     x, labels = examples(data, "data")
+    factory = own_model.checked(factory, x)
+    model = own_model.build(factory)
     x = own_model.suited(x, model)
     outputs = own_model.outputs_of(model, x[:2]).shape[1]
-    dataset = replace(data, x=x) if isinstance(data, Dataset) else as_dataset((x, labels), outputs=outputs)
+    dataset = replace(data if isinstance(data, Dataset) else as_dataset((x, labels), outputs=outputs), x=x)
     if len(dataset.classes) > outputs:
         raise UlibError(
             f"The data has {len(dataset.classes)} classes, and the model {outputs} outputs. Give it one for "
             "each."
         )
-    return dataset
+    return factory, dataset
 
 
 def _report(outcomes: Mapping[str, Outcome], data: Dataset, limits: Limits, seed: int) -> Report:
@@ -215,6 +214,11 @@ def _report(outcomes: Mapping[str, Outcome], data: Dataset, limits: Limits, seed
     details = {"Methods": pd.DataFrame(summary), **report.details}
     if (risk := details.get("Examples most at risk")) is not None:
         risk["label"] = [data.classes[number] for number in risk["label"]]
+    ours, retrained = (headlines[method]["Test accuracy"].value for method in (name, "retrain"))
+    if report.verdict == LEAK and ours < retrained - limits.accuracy_margin:
+        report.reasons.append(
+            f"The method also damages the model: test accuracy is {ours:.1%}, and Retrain's {retrained:.1%}."
+        )
     if reports["retrain"].verdict == LEAK:
         report.notes.append(
             "Exact retraining is accused too, so distrust this audit. Check that training and the factory "

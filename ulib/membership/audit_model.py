@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy.special import expit
+from scipy.stats import chi2_contingency
 from torch import nn
 
 from ulib.data.dataset import Dataset
@@ -87,10 +88,11 @@ def audit_model(
         )
     compute = Compute.choose(device, workers, scheduler)
     here = "cpu" if compute.scheduler else compute.device
-    fresh = own_model.fresh_model(model_factory)
-    data, (listed, kept, never) = _pooled(
-        {"forget": forget, "retain": retain, "unseen": unseen}, fresh, classes
-    )
+    given = {"forget": forget, "retain": retain, "unseen": unseen}
+    sets = {name: examples(each, name) for name, each in given.items()}
+    model_factory = own_model.checked(model_factory, sets["retain"][0])
+    fresh = own_model.build(model_factory)
+    data, (listed, kept, never) = _pooled(sets, fresh, classes)
     if names is None:
         names = list(forget.indices) if isinstance(forget, torch.utils.data.Subset) else range(len(listed))
     if len(names) != len(listed):
@@ -149,6 +151,12 @@ def audit_model(
             f"{copies:,} examples in retain or unseen repeat another example, and were left out. If retain "
             "holds a copy of a listed record, the model still learns that record from it."
         )
+    mix = pd.crosstab(asked < len(listed), data.y[asked].numpy())
+    if len(listed) >= _FEWEST_UNSEEN and chi2_contingency(mix).pvalue < 0.001:
+        report.notes.append(
+            "forget and unseen differ in their mix of classes, which can pass for a leak. Give unseen "
+            "examples from the classes of the listed records."
+        )
     own_model.check_start(report, model_factory, data, np.concatenate([asked, kept]), clean_start, here)
     report.parameters = {
         "records": len(listed),
@@ -171,7 +179,7 @@ def _pooled(
     sets: dict[str, Any], model: nn.Module, classes: Sequence[Any] | None
 ) -> tuple[Dataset, list[np.ndarray]]:
     """The sets as one dataset whose labels index the model's outputs, and the rows of each."""
-    inputs, labels = zip(*(examples(given, name) for name, given in sets.items()), strict=True)
+    inputs, labels = zip(*sets.values(), strict=True)
     forms = {name: (list(x.shape[1:]), x.dtype == torch.uint8) for name, x in zip(sets, inputs, strict=True)}
     if any(form != forms["retain"] for form in forms.values()):
         found = ", ".join(

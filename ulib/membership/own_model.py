@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -47,8 +48,8 @@ def build(factory: Factory, number: int = 0) -> nn.Module:
     return model
 
 
-def fresh_model(factory: Factory) -> nn.Module:
-    """A model from `factory`, which must not hand out the same trainable weights twice."""
+def checked(factory: Factory, x: Tensor) -> Factory:
+    """`factory`, which must not hand out the same weights twice, with any lazy layers sized for `x`."""
     first, second = build(factory), build(factory, 1)
     if {id(weight) for weight in first.parameters() if weight.requires_grad} & set(
         map(id, second.parameters())
@@ -57,7 +58,16 @@ def fresh_model(factory: Factory) -> nn.Module:
             "model_factory returns the same weights each time, so every model would carry on from the last. "
             "Build the layers inside it, as in `lambda: Net()`, or return a `copy.deepcopy`."
         )
-    return first
+    if any(nn.parameter.is_lazy(tensor) for tensor in (*first.parameters(), *first.buffers())):
+        return partial(_run_once, factory, torch.zeros_like(as_inputs(suited(x[:2], first))))
+    return factory
+
+
+def _run_once(factory: Factory, x: Tensor) -> nn.Module:
+    model = factory()
+    with torch.no_grad():
+        model.eval()(x)
+    return model.train()
 
 
 def is_small(model: nn.Module) -> bool:
@@ -104,13 +114,15 @@ def training(
         return recipe, f"Adam at {recipe.lr:g} with cosine decay, for {recipe.epochs} epochs"
     if not callable(train):
         raise UlibError(f"train must be a function f(model, loader) -> model, not {train!r}.")
-    given = {name: value for name, value in {"epochs": epochs, "lr": lr}.items() if value is not None}
+    given: dict[str, Any] = {name: v for name, v in {"epochs": epochs, "lr": lr}.items() if v is not None}
     if isinstance(train, Recipe):
-        return (recipe := replace(train, **given)), repr(recipe)  # type: ignore[arg-type]
+        changed = replace(train, **given)
+        return changed, repr(changed)
     taken = {name: value for name, value in given.items() if name in inspect.signature(train).parameters}
     for name in given.keys() - taken.keys():
         warnings.warn(f"{name} is ignored, because your train function has no such parameter.", stacklevel=3)
-    return (partial(train, **taken) if taken else train), getattr(train, "__name__", "your function")
+    description = f"your function {getattr(train, '__name__', '')}".strip()
+    return (partial(train, **taken) if taken else train), description
 
 
 def check_start(

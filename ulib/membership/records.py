@@ -70,7 +70,7 @@ class Records:
         return (signal - own.mean()) * theirs.std(axis=1).mean() / max(own.std(), 1e-9) + theirs.mean()
 
 
-def _accusations(game: Decisions, limits: Limits) -> list[str]:
+def _accusations(name: str, game: Decisions, limits: Limits) -> list[str]:
     """The metrics outside the limits, where a rank test agrees: intervals alone flatter a short list."""
     scores = game.scores[0]
     listed, unseen = scores[game.truth[0]], scores[~game.truth[0] & ~np.isnan(scores)]
@@ -85,18 +85,21 @@ def _accusations(game: Decisions, limits: Limits) -> list[str]:
         chances = stats.hypergeom.sf(caught - 1, len(listed) + len(unseen), len(listed), caught + accused)
         if np.nanmin(chances, initial=1) < _ALPHA / len(cuts):
             found.append("tpr@1%")
+    # Ranks cannot say how far out a record lies. On a short list, twice the farthest unseen one will do.
+    if name == "lira_two_sided" and 10 * len(listed) <= len(unseen) and listed.max() > 2 * unseen.max():
+        found.append("outlier")
     return found
 
 
 def _leaks(records: Records, name: str, game: Decisions, limits: Limits) -> bool | None:
     """Whether the attack finds a leak; None if it accuses the references just as much."""
-    if not (metrics := _accusations(game, limits)):
+    if not (metrics := _accusations(name, game, limits)):
         return False
     turns = [Decisions(scores, records.truth) for scores in records.null[name].scores]
-    if np.mean([bool(_accusations(turn, limits)) for turn in turns]) < 1 / 8:
+    if np.mean([bool(_accusations(name, turn, limits)) for turn in turns]) < 1 / 8:
         return True
     reach = stats.t.isf(_ALPHA / 2, len(turns) - 1) * np.sqrt(1 + 1 / len(turns))
-    for metric in metrics:
+    for metric in set(metrics) - {"outlier"}:
         values = np.array([turn.metric(metric).value for turn in turns])
         if abs(game.metric(metric).value - values.mean()) > reach * values.std(ddof=1):
             return True
@@ -121,6 +124,8 @@ def judge_records(
         if leak:
             outcome = FAILED
             reason = f"The model's output tells the listed records from unseen ones: {name} has {measured}."
+            if _accusations(name, game, limits) == ["outlier"]:
+                reason = "A listed record lies over twice as far from the references as any unseen example."
         elif leak is None:
             outcome = UNDECIDED
             reason = (

@@ -41,6 +41,7 @@ _LOOKS = {
     "population": ("Population", GREY),
     "lira_online": ("Online U-LiRA", BLUE),
     "lira_offline": ("Offline LiRA", SKY),
+    "lira_two_sided": ("Two-sided LiRA", TEAL),
     "lira_transfer": ("Transfer LiRA", INDIGO),
     "rmia": ("RMIA", ORANGE),
     "update_leak": ("Update leakage", WINE),
