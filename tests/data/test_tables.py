@@ -111,7 +111,7 @@ def test_another_column_settles_the_decimal_mark(tmp_path):
 def test_text_is_not_altered(tmp_path):
     table = read(
         tmp_path,
-        'country,cover,card,=1+1,<script>\n'
+        "country,cover,card,=1+1,<script>\n"
         'NA,None,12345678901234567890,"a, ""b""\nc",true\nUS,Full,1,x,FALSE\n',
     )
     assert table.to_dict("list") == {
