@@ -5,6 +5,7 @@ from ulib.membership.attacks import play
 from ulib.membership.audit import audit
 from ulib.membership.audit_model import audit_model
 from ulib.membership.decisions import Decisions
+from ulib.membership.difficulty import difficulty
 from ulib.membership.epsilon import Epsilons, per_example_epsilon
 from ulib.membership.evidence import FORGET, OUT, RETAIN, UNOBSERVED, Evidence
 from ulib.membership.experiment import Experiment, Outcome
@@ -38,6 +39,7 @@ __all__ = [
     "audit",
     "audit_model",
     "decide",
+    "difficulty",
     "forget_in_rounds",
     "logistic_accuracy",
     "offline_lira",
