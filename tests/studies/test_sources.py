@@ -5,7 +5,6 @@ import re
 import sys
 import tomllib
 import types
-from importlib import import_module
 
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
@@ -20,27 +19,33 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "book" / "manual").glob("*.md"))]
 EXAMPLE = re.compile(r"(?<!<!-- not tested -->\n)^```python\n(.*?)^```", re.M | re.S)
 
 
-def private_names(source):
-    """What `source` takes from ulib that is not in a package's `__all__`."""
-    used = []
-    for node in ast.walk(ast.parse(TransformerManager().transform_cell(source))):
-        match node:
-            case ast.ImportFrom(module=str(module), names=names) if module.partition(".")[0] == "ulib":
-                used += [(module, alias.name) for alias in names]
-            case ast.Import(names=names):
-                used += [("ulib", alias.name[5:]) for alias in names if alias.name.startswith("ulib.")]
-            case ast.Attribute(value=ast.Name(id="ulib"), attr=name) if name != "__version__":
-                used.append(("ulib", name))
-    return [
-        f"{module}.{name}"
-        for module, name in used
-        if module.count(".") > 1 or name not in getattr(import_module(module), "__all__", [])
+def private_names(sources):
+    """What `sources` take from ulib that is neither a public package nor in the `__all__` of one."""
+    packages = {package.__name__: package.__all__ for package in api.packages()}
+    public = {
+        *packages,
+        "ulib.__version__",
+        *(f"{home}.{name}" for home in packages for name in packages[home]),
+    }
+    nodes = [
+        node for one in sources for node in ast.walk(ast.parse(TransformerManager().transform_cell(one)))
     ]
+    used, bound = [], {"ulib": "ulib"}
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            used += [prefix + alias.name for alias in node.names]
+            bound |= {alias.asname or alias.name: prefix + alias.name for alias in node.names}
+    for node in nodes:
+        if isinstance(node, ast.Attribute) and (home := bound.get(ast.unparse(node.value))) in packages:
+            used.append(f"{home}.{node.attr}")
+    return [name for name in used if name.partition(".")[0] == "ulib" and name not in public]
 
 
 def test_private_names_are_noticed():
-    source = "from ulib.report import say, display\nimport ulib.files\nulib.attack, ulib.errors"
-    assert private_names(source) == ["ulib.report.display", "ulib.files", "ulib.errors"]
+    imports = "from ulib.report import say, display\nimport ulib.files\nfrom ulib import report as r"
+    found = private_names([imports, "ulib.attack, ulib.errors, r.show, r.results"])
+    assert found == ["ulib.report.display", "ulib.files", "ulib.errors", "ulib.report.results"]
 
 
 def test_every_notebook_is_a_study():
@@ -52,7 +57,7 @@ def test_a_notebook_keeps_the_books_form(study):
     notebook = prepare(study, None).notebook
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert not any(cell.outputs or cell.execution_count for cell in code)
-    assert [name for cell in code for name in private_names(cell.source)] == []
+    assert private_names([cell.source for cell in code]) == []
     assert notebook.cells[0].source.startswith("# ")
     assert "What you will learn" in "".join(cell.source for cell in notebook.cells[:3])
     assert tagged(notebook, "parameters") == code[:1] and "seed" in declared(notebook)
@@ -86,8 +91,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "__main__", module)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    assert private_names(EXAMPLE.findall(text)) == []
     for example in EXAMPLE.finditer(text):
-        assert private_names(example[1]) == []
         padding = "\n" * text.count("\n", 0, example.start(1))  # so that a traceback names the page's line
         exec(compile(padding + example[1], str(page), "exec"), vars(module))
 
