@@ -18,6 +18,8 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+# loky would take a dataset that arrives after a worker's first job for a leak, and restart the worker.
+_SETTINGS = {**_ONE_THREAD, "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class Compute:
         self, function: Callable[[Any, Job], Result], shared: Any, jobs: Sequence[Job]
     ) -> Iterator[tuple[int, Result]]:
         # loky starts fresh interpreters without running the main script again, on every system.
-        pool = loky.get_reusable_executor(max_workers=self.workers, timeout=300, env=_ONE_THREAD)
+        pool = loky.get_reusable_executor(max_workers=self.workers, timeout=300, env=_SETTINGS)
         pack = packer()
         packed = pack(shared)
         token = token_of(packed)

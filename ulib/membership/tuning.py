@@ -59,7 +59,8 @@ def tune(
         optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup))
         for _ in searched
     ]
-    rows, best = [], {}
+    rows = []
+    best: dict[str, tuple[float, Method]] = {}
     for number in progress(range(trials if searched else 0), "Tuning"):
         # One trial of every method at once keeps workers busy, and the search independent of their number.
         asked = [study.ask() if number else None for study in studies]
