@@ -155,7 +155,7 @@ def test_the_command_gates_a_release_without_torch(patients, tmp_path):
         Report.plot = Report._html = lambda *_, **__: ""
         def status(*flags):
             try:
-                main(["fuzz", "rows.csv", "--target", "smoking", "--label", "disease", "--graph", "graph.txt", *flags])
+                main([*"fuzz rows.csv --target smoking --label disease --graph graph.txt".split(), *flags])
             except SystemExit as end:
                 return end.code
         print(

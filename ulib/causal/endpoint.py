@@ -14,11 +14,16 @@ _WORTH_RETRYING = (408, 425, 429, 500, 502, 503, 504)
 
 
 class NoAnswer(UlibError):
-    """A request failed. `wait` is the pause that the server asked for, or None if retrying is futile."""
+    """A request failed. `wait` is the pause that the server asked for, or None if retrying is futile.
 
-    def __init__(self, message: str, wait: float | None = 0.0) -> None:
-        super().__init__(message)
-        self.wait = wait
+    What the server `said` may quote rows, so reports give only the `summary`.
+    """
+
+    def __init__(self, summary: str, wait: float | None = 0.0, said: str = "") -> None:
+        said = " ".join(said.split())
+        said = said if len(said) < 400 else f"{said[:100]} ... {said[-280:]}"
+        super().__init__(f"{summary} It said: {said}" if said else summary)
+        self.summary, self.wait = summary, wait
 
 
 class Endpoint:
@@ -92,9 +97,10 @@ class Endpoint:
             return pd.DataFrame(answer["predictions"] if isinstance(answer, dict) else answer).to_numpy(float)
         except (ValueError, KeyError, TypeError):
             raise NoAnswer(
-                f'{self} answered {text[:80]!r}, not {{"predictions": [a number for each row]}}. For a '
+                f'{self} did not answer {{"predictions": [a number for each row]}}. For a '
                 "scikit-learn classifier, save the model with pyfunc_predict_fn='predict_proba'.",
                 wait=None,
+                said=text,
             ) from None
 
     def _sign(self, request: Any) -> Any:
@@ -109,9 +115,8 @@ class Endpoint:
             413: " Lower the batch size.",
         }.get(status, " Give the address that it redirects to." if 300 <= status < 400 else "")
         wait = min(float(retry_after), 60.0) if retry_after.isdecimal() else 0.0
-        excerpt = " ".join(text.split())
-        excerpt = excerpt if len(excerpt) < 400 else f"{excerpt[:100]} ... {excerpt[-280:]}"
         return NoAnswer(
-            f"{self} answered with status {status} ({excerpt or 'no message'}).{advice}",
+            f"{self} answered with status {status}.{advice}",
             wait if status in _WORTH_RETRYING else None,
+            text,
         )

@@ -212,7 +212,7 @@ def _run(campaign: Campaign, table: pd.DataFrame, answers: suites.File | None) -
         campaign.run()
     except NoAnswer as failure:
         kept = " The answers paid for are saved: resume to go on." if answers is not None else ""
-        campaign.failure = f"The audit stopped after {meter.spent:,} queries. {failure}{kept}"
+        campaign.failure = f"The audit stopped after {meter.spent:,} queries. {failure.summary}{kept}"
     finally:
         if answers is not None:
             suites.save_answers(answers, meter)

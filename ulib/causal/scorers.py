@@ -151,7 +151,7 @@ class Meter:
                 if failure.wait is None or attempt >= getattr(model, "retries", 0):
                     raise
                 if self.spent + len(values) > self.budget:
-                    raise NoAnswer(f"{failure} The budget does not cover another attempt.", None) from None
+                    raise NoAnswer(f"{failure.summary} The budget does not cover a retry.", None) from None
                 time.sleep(max(failure.wait, min(_FIRST_PAUSE * 2**attempt, 30)))
                 attempt += 1
             finally:
