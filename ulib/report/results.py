@@ -146,9 +146,15 @@ class Report:
         )
 
 
-def publish(report: Report) -> None:
-    """End a study. Under `ulib run` and `ulib book` this saves its results; elsewhere use `report.save`."""
+def publish(report: Report, *, files: Mapping[str, Any] | None = None) -> None:
+    """End a study. Under `ulib run` and `ulib book` this saves its results; elsewhere use `report.save`.
+
+    Args:
+        files: More things with a `save(path)` method, such as `Evidence`, by their path in the run's folder.
+    """
     if folder := os.environ.get("ULIB_OUT"):
+        for name, item in (files or {}).items():
+            item.save(Path(folder, name))
         report.save(folder)
 
 
