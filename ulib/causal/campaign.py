@@ -128,7 +128,7 @@ class Campaign:
 
     def _worth_searching(self, check: Check) -> bool:
         varied = check.count > 0 and np.ptp(check.values) > self.oracle.tolerance / 10
-        return varied and check.count < _SEARCH_PROBES
+        return bool(varied) and check.count < _SEARCH_PROBES
 
     def _is_blurred(self, check: Check) -> bool:
         """A leak is measured until its direction shows, and with it the total that it may cancel in."""

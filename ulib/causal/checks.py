@@ -74,7 +74,8 @@ class Check:
         )
         self.verdict = PASS if self.unreceived else INCONCLUSIVE
         self.queries, self.decided_at, self.last_turn = 0, (0 if self.unreceived else None), -1
-        self.rows, self.values = np.empty(0, int), np.empty(0)
+        self.rows: np.ndarray = np.empty(0, int)
+        self.values: np.ndarray = np.empty(0)
         self.reference_totals = np.zeros(len(oracle.references))
         self.example: Example | None = None
         self.kept: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
@@ -174,11 +175,18 @@ def undecided(check: Check) -> bool:
     return check.verdict == INCONCLUSIVE
 
 
+def _promise(check: Check) -> tuple[int, float, float]:
+    """By rank; then the largest of the effects that look like clear leaks; then the highest upper bound."""
+    value, _, high, _ = check.estimate()
+    clear = value > 2 * check.oracle.tolerance and not check.oracle.meter.varies
+    return check.rank, -value * clear, -high
+
+
 def spend(checks: Sequence[Check], wanted: Callable[[Check], bool], until: float, guided: bool) -> None:
     """Query until no check is `wanted` or `until` queries are spent.
 
-    Every check gets a first batch. Guided, three batches in four then go to the highest upper bound within
-    the best rank, and the fourth to the check that has waited longest; otherwise all do.
+    Every check gets a first batch. Guided, three batches in four then go to the most promising check, and
+    the fourth to the one that has waited longest; otherwise all do.
     """
     turn = max((check.last_turn for check in checks), default=-1)
     while waiting := [check for check in checks if not check.exhausted and wanted(check)]:
@@ -186,7 +194,7 @@ def spend(checks: Sequence[Check], wanted: Callable[[Check], bool], until: float
         if unstarted := [check for check in waiting if not check.count]:
             check = min(unstarted, key=lambda check: check.rank * guided)
         elif guided and turn % 4:
-            check = min(waiting, key=lambda check: (check.rank, -check.estimate().high))
+            check = min(waiting, key=_promise)
         else:
             check = min(waiting, key=lambda check: check.last_turn)
         check.last_turn = turn

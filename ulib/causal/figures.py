@@ -103,11 +103,11 @@ def _draw_graph(graph: nx.DiGraph, target: str) -> Figure:
         heights = np.linspace(1, -1, len(layer)) * (0.8 + 0.15 * (x % 2)) if layer[1:] else [lone]
         for node, y in zip(layer, heights, strict=True):
             dark = node in (target, _MODEL)
-            width = int(np.clip(95 / len(layers), 9, 18))
+            letters = int(np.clip(95 / len(layers), 9, 18))
             text = axes.text(
                 x,
                 y,
-                textwrap.fill(node.strip("\0").replace("_", "_ "), width, max_lines=3).replace("_ ", "_"),
+                textwrap.fill(node.strip("\0").replace("_", "_ "), letters, max_lines=3).replace("_ ", "_"),
                 ha="center",
                 va="center",
                 fontsize=9.5,

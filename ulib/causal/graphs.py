@@ -8,14 +8,14 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise, product
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import networkx as nx
 
-from ulib.data.tables import _decode, find_column
+from ulib.data.tables import decode_text, find_column
 from ulib.errors import UlibError
 
-Graph = nx.DiGraph | Iterable[Any] | str | os.PathLike[str]
+Graph: TypeAlias = nx.DiGraph | Iterable[Any] | str | os.PathLike[str]
 Edge = tuple[str, str]
 
 MAX_NODES, MAX_EDGES, MAX_FILE_BYTES = 200, 2_000, 2**20
@@ -91,7 +91,7 @@ def _read(file: Path) -> str:
     try:
         if file.stat().st_size > MAX_FILE_BYTES:
             raise UlibError(f"{file.name} is past the limit of 1 MB for a graph. Is it the right file?")
-        return _decode(file)
+        return decode_text(file)
     except OSError as error:
         raise UlibError(f"Cannot read the graph {file}: {error.strerror}.") from error
     except UlibError as error:
@@ -137,7 +137,7 @@ def _parse_dot(text: str, where: str, columns: Sequence[str]) -> tuple[list[str]
     if not parsed or len(parsed) > 1:
         detail = (complaint.getvalue().strip().splitlines() or ["it must hold one graph"])[-1]
         raise UlibError(f"{where} is not valid DOT: {detail}. Correct it, or save it again.")
-    if parsed[0].get_type().lower() != "digraph" or re.search(r"[\w\"]\s*--\s*[\w\"]", _bare(text)):
+    if str(parsed[0].get_type()).lower() != "digraph" or re.search(r"[\w\"]\s*--\s*[\w\"]", _bare(text)):
         raise UlibError(f"{where} has undirected edges. Write `digraph`, and `cause -> effect`.")
     labels: dict[str, str | None] = {}
     edges: list[Edge] = []

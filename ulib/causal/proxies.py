@@ -84,7 +84,7 @@ def swap(records: Records, names: Sequence[str]) -> Edit:
     def edit(probes: Probes) -> np.ndarray:
         donors = probes.rng(2).integers(len(records.values), size=len(probes.rows))
         inputs = probes.factual.copy()
-        inputs[:, positions] = records.values[np.ix_(donors, positions)]
+        inputs[:, positions] = records.values[donors][:, positions]
         return inputs
 
     return edit

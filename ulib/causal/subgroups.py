@@ -94,7 +94,8 @@ def find_rule(
     conditions: dict[tuple[int, str], Condition] = {}  # a second cut the same way replaces the first
     for node in tree.decision_path(best).indices[:-1]:
         feature, threshold = tree.tree_.feature[node], tree.tree_.threshold[node]
-        condition = _split(*splits[feature], threshold, above=best[0, feature] > threshold)
+        column, level = splits[feature]
+        condition = _split(column, level, threshold, above=best[0, feature] > threshold)
         conditions[feature, condition.sign] = condition
     if not conditions:
         return None

@@ -119,7 +119,7 @@ def _read_parquet(file: Path) -> pd.DataFrame:
     return table
 
 
-def _decode(file: Path) -> str:
+def decode_text(file: Path) -> str:
     content = file.read_bytes()
     marked = [name for mark, name in _BYTE_ORDER_MARKS.items() if content.startswith(mark)]
     if not marked and 0 in content[:2]:
@@ -154,7 +154,7 @@ def _split(text: str, separator: str, strict: bool = False) -> Iterator[_Row]:
 
 
 def _text_rows(file: Path) -> tuple[list[_Row], str]:
-    text = _decode(file)
+    text = decode_text(file)
     if text.lstrip()[:2] in ('{"', "[{", "{\n", "[\n", "<?", "<!", "<h"):
         raise UlibError(f"{file.name} holds JSON or markup. {_FORMATS}")
 
