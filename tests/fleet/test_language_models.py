@@ -1,6 +1,9 @@
 import json
 import math
+import os
 import shutil
+import subprocess
+import sys
 
 import cloudpickle
 import numpy as np
@@ -106,17 +109,29 @@ def test_a_fresh_adapter_is_the_pretrained_model_on_fewer_tokens(name, folders, 
 
 @pytest.mark.parametrize("whole", [False, True])
 def test_a_fleet_memorises_under_a_lasting_key(whole, folders, passages):
-    def fleet(sent=lambda factory: factory):
-        model = LanguageModel(folders["gpt2"], passages, span=SPAN, whole=whole)
-        return Fleet(model.features(), sent(model.factory), TextRecipe(epochs=40, lr=0.03), batch_size=8)
-
-    first, shadow = fleet(), Shadow(0, np.arange(8))
-    [found] = first.observe([shadow], [None], np.arange(70), lambda *batch: read_span(*batch, span=SPAN))
+    model, shadow = LanguageModel(folders["gpt2"], passages, span=SPAN, whole=whole), Shadow(0, np.arange(8))
+    fleet = Fleet(model.features(), model.factory, TextRecipe(epochs=40, lr=0.03), batch_size=8)
+    [found] = fleet.observe([shadow], [None], np.arange(70), lambda *batch: read_span(*batch, span=SPAN))
     assert found["signal"][0, 0, :8].mean() > found["signal"][0, 0, 8:].mean() + 2
-    assert first._key.durable
-    assert first._key == fleet(lambda factory: cloudpickle.loads(cloudpickle.dumps(factory)))._key
+    assert fleet._key.durable
     if not whole:
-        assert first._state(shadow).keys() == {"inward.weight", "inward.bias", "outward.weight"}
+        assert fleet._state(shadow).keys() == {"inward.weight", "inward.bias", "outward.weight"}
+
+
+def test_another_process_finds_the_same_models(folders, passages):
+    def keys():
+        models = [LanguageModel(folders["gpt2"], passages, span=SPAN, whole=whole) for whole in (False, True)]
+        return [Fleet(one.features(), one.factory, TextRecipe(epochs=1))._key.digest for one in models]
+
+    script = "import pickle, sys; print(*pickle.load(sys.stdin.buffer)())"
+    other = subprocess.run(
+        [sys.executable, "-c", script],
+        input=cloudpickle.dumps(keys),
+        capture_output=True,
+        check=True,
+        env={**os.environ, "PYTHONHASHSEED": "1"},
+    )
+    assert other.stdout.decode().split() == keys()
 
 
 def test_new_weights_under_an_old_name_are_run_again(folders, passages, tmp_path):

@@ -1,6 +1,7 @@
 """Passages of text, as tokens and the token that follows each."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -123,7 +124,9 @@ def _commonest_words(texts: list[str]) -> tuple[Callable[[str], list[int]], tupl
 
 
 def _tokenizer(model: str) -> tuple[Callable[[str], list[int]], tuple[str, ...]]:
-    tokenizer = from_pretrained("AutoTokenizer", model)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")  # from importing transformers in a notebook
+        tokenizer = from_pretrained("AutoTokenizer", model)
     vocabulary = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
     return lambda text: tokenizer.encode(text, verbose=False), tuple(vocabulary)
 

@@ -124,6 +124,13 @@ class Whole(nn.Module):
         return self.body(input_ids=x, use_cache=False).logits
 
 
+def _whole_with_lasting_key(name: str) -> Whole:
+    model = Whole(name)
+    # transformers keeps a hash() here, which differs in each process, and so would every stored model's key.
+    getattr(model.body.generation_config, "__dict__", {}).pop("_original_object_hash", None)
+    return model
+
+
 class Adapter(nn.Module):
     """A residual feed-forward layer between a frozen trunk's states and its frozen output layer.
 
@@ -169,7 +176,7 @@ class LanguageModel:
 
     def __init__(self, name: str, passages: Dataset, *, span: int = 7, whole: bool = False) -> None:
         self.frozen, self._passages = name != TINY and not whole, passages
-        self.factory: Callable[[], nn.Module] = partial(Whole, name)
+        self.factory: Callable[[], nn.Module] = partial(_whole_with_lasting_key, name)
         if name == TINY:
             self.factory = partial(TinyTransformer, len(passages.classes), passages.x.shape[1])
             return
