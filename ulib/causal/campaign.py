@@ -107,9 +107,10 @@ class Campaign:
 
     def run(self) -> None:
         budget, guided = self.meter.budget, self.plan.guided
+        early = self.meter.spent + _BUDGET_BEFORE_SEARCH * (budget - self.meter.spent)
+        spend(self._by_strength(), self.is_open, early, guided)
+        self._name_undeclared()
         if self.plan.search:
-            early = self.meter.spent + _BUDGET_BEFORE_SEARCH * (budget - self.meter.spent)
-            spend(self._by_strength(), self.is_open, early, guided)
             spend(self.paths, self._worth_searching, early, guided)
             self._search()
         spend(self._by_strength(), self.is_open, budget, guided)
@@ -164,8 +165,9 @@ class Campaign:
 
     def _name_undeclared(self) -> None:
         """Go back from the edited row to the original one column at a time, noting where the score moves."""
-        if not self.swap or not self.swap.example or not self.swap.responded or self.meter.varies:
+        if not self.swap or not self.swap.responded or self.meter.varies or self.undeclared_read:
             return
+        assert self.swap.example
         rows, inputs, scores = next(
             (part for part in self.swap.kept if self.meter.differs(*part[2]).any()),
             (np.array([self.swap.example.row]), self.swap.example.inputs[None], np.array([[0.0], [np.inf]])),

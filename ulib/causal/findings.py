@@ -30,6 +30,7 @@ def leakage_report(campaign: Campaign, falsified: str, learned: bool, index: pd.
         *_leaks(campaign),
         *doubts,
         *_changes(campaign),
+        *([_missing(campaign)] if 4 * campaign.records.dropped > len(campaign.records.values) else []),
         *(_cost_of_deciding(campaign, waiting) if verdict == INCONCLUSIVE else []),
         f"Assurance {grade}: {why}.",
     ]
@@ -60,6 +61,8 @@ def _headline(campaign: Campaign, verdict: str) -> str:
         return f"{target} is still read: changing it alone moves the score{beyond}."
     if overall(direct) != PASS:
         reading = f"Whether {target} is still read is undecided"
+    elif oracle.meter.varies:
+        reading = f"{target} alone moves the score by at most {oracle.tolerance:g}"
     elif any(check.responded for check in direct):
         reading = (
             f"{target} is still read, though directly it moves the score by at most {oracle.tolerance:g}"
@@ -152,6 +155,13 @@ def _changes(campaign: Campaign) -> list[str]:
     return [f"Since the saved suite, {'; '.join(changes) or 'no path has changed its verdict'}."]
 
 
+def _missing(campaign: Campaign) -> str:
+    records = campaign.records
+    where = f" (most in {', '.join(records.gaps)})" if records.dropped else ""
+    total = len(records.values) + records.dropped
+    return f"{records.dropped:,} of {total:,} rows had a missing value and were left out{where}."
+
+
 def _cost_of_deciding(campaign: Campaign, waiting: list[Check]) -> list[str]:
     if not waiting:
         return []
@@ -206,7 +216,7 @@ def _assurance(campaign: Campaign, falsified: str, misfits: list[str]) -> tuple[
 
 def _notes(campaign: Campaign, learned: bool, waiting: list[Check]) -> list[str]:
     world, records, plan = campaign.world, campaign.records, campaign.plan
-    probed, total = len(records.probing), len(records.values) + records.dropped
+    probed = len(records.probing)
     scope = (
         "Each was probed at most once a test, so the intervals describe their population"
         if plan.once
@@ -214,8 +224,7 @@ def _notes(campaign: Campaign, learned: bool, waiting: list[Check]) -> list[str]
     )
     notes = [
         f"{len(records.fitting):,} rows fitted the mechanisms and {probed:,} others were probed. {scope}.",
-        f"{records.dropped:,} of {total:,} rows had a missing value and were left out"
-        + (f" (most in {', '.join(records.gaps)})." if records.dropped else "."),
+        _missing(campaign),
         f"{campaign.meter.spent:,} of {campaign.meter.budget:,} queries were spent. The intervals on effects "
         f"hold together at {1 - plan.alpha:.0%}, whenever testing stopped, given the graph and mechanisms.",
         "PASS means that these probes found no effect above the tolerance, not that there is none. Hidden "

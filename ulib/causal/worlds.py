@@ -1,5 +1,6 @@
 """Probes, and the rows that the model would have seen had the target been different along some paths."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -110,7 +111,9 @@ class World:
         values = probes.factual[:, position[node]].copy()
         if moved.any():
             if mechanism not in probes.noise:
-                probes.noise[mechanism] = mechanism.abduct(probes.factual, probes.rng(3 + position[node]))
+                probes.noise[mechanism] = mechanism.abduct(
+                    probes.factual, probes.rng(zlib.crc32(node.encode()))
+                )
             values[moved] = self._clip(node, mechanism.respond(causes[moved], probes.noise[mechanism][moved]))
         return values
 
