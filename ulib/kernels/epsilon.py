@@ -7,7 +7,7 @@ same samples have the same error rates, so only one of each kind is evaluated he
 import numpy as np
 import torch
 
-from ulib.kernels.device import kernel_device
+from ulib.kernels.device import fused_kernels, kernel_device
 
 LARGEST = 50.0
 _STEPS = 399  # between the 400 points of a grid, which is 4 wide
@@ -51,6 +51,8 @@ def _sweep(first: torch.Tensor, second: torch.Tensor, *, delta: float) -> torch.
         counts = below1.where(first_is_positive, below2), below2.where(first_is_positive, below1)
         ends = [_cuts(grid, *counts) for grid in (right, left)]
         totals = torch.stack([count[:, -1] for count in counts])
+        if fused := fused_kernels(pooled.device):
+            return fused.best_ratio(*ends, totals, delta, _STEPS)
         step = max(1, _PAIRS[pooled.device.type] // (ends[0].shape[2] * ends[1].shape[2]))
         chunks = zip(*(tensor.split(step, dim=1) for tensor in (*ends, totals)), strict=True)
         return torch.cat([best_ratio(*chunk, delta) for chunk in chunks])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ulib.kernels.device import kernel_device
+from ulib.kernels.device import fused_kernels, kernel_device
 
 # Query-observation pairs in one step: what fits a CPU's cache, or keeps a GPU busy.
 _PAIRS = {"cpu": 2**18, "cuda": 2**26}
@@ -68,6 +68,8 @@ def kde_log_ratio(
             torch.as_tensor(a, dtype=torch.float32) for a in (points, widths.clip(min=floor), cell.values)
         ]
         tensors = [*reals, torch.as_tensor(cell.start).long(), torch.as_tensor(cell.count).long()]
+        if fused := fused_kernels(target):
+            return fused.window_log_density(*(tensor.to(target) for tensor in tensors)).cpu().double().numpy()
         step = max(1, _PAIRS[target.type] // (points.shape[1] * int(cell.count.max())))
         chunks = zip(*(tensor.contiguous().to(target).split(step) for tensor in tensors), strict=True)
         return torch.cat([window_log_density(*chunk) for chunk in chunks]).cpu().double().numpy()

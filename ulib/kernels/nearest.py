@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ulib.kernels.device import fused_kernels
+
 _BLOCK_CELLS = 2**22
 
 
@@ -19,10 +21,16 @@ def nearest(points: Tensor, tests: Tensor) -> tuple[Tensor, Tensor]:
     centre = tests.mean(0)
     centred = tests - centre
     norms = centred.square().sum(1)
-    rows = max(1, _BLOCK_CELLS // max(tests.shape))
+    fused = fused_kernels(points.device) if points.dtype == torch.float32 else None
+    rows = max(1, 16 * _BLOCK_CELLS // tests.shape[1] if fused else _BLOCK_CELLS // max(tests.shape))
     for start in range(0, len(points), rows):
         block = slice(start, start + rows)
-        indices[block] = torch.addmm(norms, points[block] - centre, centred.T, alpha=-2).argmin(1)
+        indices[block] = (fused.closest if fused else closest)(points[block] - centre, centred, norms)
         # The winner's distance is taken directly, so a point that is a test is at exactly zero.
         distances[block] = torch.linalg.vector_norm(points[block] - tests[indices[block]], dim=1)
     return distances, indices
+
+
+def closest(points: Tensor, tests: Tensor, norms: Tensor) -> Tensor:
+    """Each point's closest test, the first among equals. `norms` are the tests' squared lengths."""
+    return torch.addmm(norms, points, tests.T, alpha=-2).argmin(1)
