@@ -1,8 +1,8 @@
-# `ulib book` copies this folder, adds the executed chapters, _claims.md and manual/_api.md, and builds the copy.
+# `ulib book` copies this folder, adds the executed chapters and the generated _*.md files, and builds the copy.
 title: Did the model really forget?
 author: the ulib authors
 copyright: ""
-exclude_patterns: [_claims.md, manual/_api.md, "figures/**", "edition/**", "**.ipynb_checkpoints"]
+exclude_patterns: [_claims.md, _contradicted.md, manual/_api.md, "figures/**", "edition/**", "**.ipynb_checkpoints"]
 
 execute:
   execute_notebooks: "off"

@@ -24,6 +24,8 @@ claim = dict(id="c", statement="a <b> c", source="Paper, 2", rule="r", published
 claim |= dict(ours=f"{shadows} on {dataset}", status="reproduced" if shadows > 4 else "inconclusive")
 results = dict(format=1, title="T", verdict=None, parameters={}, provenance={}, claims=[claim], table=[])
 pathlib.Path(os.environ["ULIB_OUT"], "results.json").write_text(json.dumps(results))
+pathlib.Path(os.environ["ULIB_OUT"], "evidence").mkdir()
+pathlib.Path(os.environ["ULIB_OUT"], "evidence", f"{dataset}.npz").touch()
 print(os.path.join(os.environ["ULIB_CACHE"], "store"))"""
 
 

@@ -31,6 +31,8 @@ def test_the_edition_is_stored_clean_and_stands_beside_a_new_run(toy_book, ulib,
     (stored / "ruli_games_dropped" / "ruli_games.ipynb").touch()
     assert ulib("book", "--refresh-edition", "--chapter", "ruli_games").status == 0
     assert sorted(file.relative_to(stored).as_posix() for file in stored.rglob("*.*")) == [
+        "evidence/cifar10.npz",
+        "evidence/cifar100.npz",
         "evidence/small.npz",
         "ruli_games_hundred/results.json",
         "ruli_games_hundred/ruli_games.ipynb",
@@ -58,6 +60,30 @@ def test_the_edition_is_stored_clean_and_stands_beside_a_new_run(toy_book, ulib,
         "ten reproduced 48 on cifar10 hundred reproduced 48 on cifar100 The notebook has changed since.",
         "ten reproduced 48 on cifar10",
     ]
+
+
+def test_a_refresh_removes_only_the_evidence_that_the_last_one_saved(toy_book, ulib, rendered):
+    settings, run = toy_book / "book" / "chapters" / "ruli_text.toml", Path("_build/chapters/ruli_text")
+    (run / "evidence").mkdir(parents=True)
+    (run / "evidence" / "small.npz").touch()
+    for dataset in ("old", "new"):
+        settings.write_text(f'laptop.parameters.dataset = "{dataset}"')
+        assert ulib("book", "--refresh-edition", "--chapter", "ruli_text").status == 0
+    for folder in (run, edition.folder()):
+        assert sorted(file.name for file in (folder / "evidence").iterdir()) == ["new.npz", "small.npz"]
+
+
+def test_a_claim_is_contradicted_if_any_run_contradicts_it(toy_book):
+    chapter = catalog.prepare("ruli_text", None)
+
+    def run(**statuses):
+        claims = [{"id": name, "statement": name, "status": status} for name, status in statuses.items()]
+        return [edition.Outcome(chapter, chapter.notebook, claims)]
+
+    first = run(alpha="reproduced", beta="inconclusive")
+    table = render.claims_page(first, run(alpha="not_reproduced", beta="reproduced"), only_contradicted=True)
+    assert "alpha" in table and "beta" not in table and table.count("ulib-status") == 2
+    assert render.claims_page(first, [], only_contradicted=True) == "<p>No run contradicts a claim.</p>\n"
 
 
 def test_pages_name_a_missing_extra_and_a_warning_fails_the_build(toy_book, ulib, monkeypatch):

@@ -2,14 +2,12 @@
 
 import io
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 import ulib
-from ulib.cli import studies
+from ulib.cli import attack, bench, fuzz, studies
 from ulib.cli.outcome import guarded
 
 app = typer.Typer(
@@ -23,9 +21,9 @@ app.command()(guarded(studies.book))
 app.command(cls=studies.PairedOption)(guarded(studies.run))
 app.command("list")(guarded(studies.list_studies))
 app.command()(guarded(studies.init))
-for _name in ("attack", "fuzz", "bench"):
-    if find_spec(f"ulib.cli.{_name}"):
-        app.command(_name)(guarded(getattr(import_module(f"ulib.cli.{_name}"), _name)))
+app.command()(guarded(attack.attack))
+app.command()(guarded(fuzz.fuzz))
+app.command()(guarded(bench.bench))
 
 
 def _print_version(asked: bool) -> None:

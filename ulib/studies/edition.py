@@ -18,6 +18,7 @@ from ulib.files import cache_folder, write_atomically
 from ulib.studies import catalog
 from ulib.studies.catalog import Chapter, read_notebook
 from ulib.studies.parameters import values
+from ulib.studies.run import further_files
 
 SCALE = "laptop"
 MOST_BYTES = 10_000_000
@@ -65,23 +66,27 @@ def check_refreshable(chapters: list[Chapter]) -> None:
 
 
 def store(chapter: Chapter, run: Path) -> None:
-    """Put a finished run in the edition, without this machine's paths."""
+    """Put a finished run and its Evidence files in the edition, without this machine's paths."""
     notebook = nbformat.from_dict(_without_paths(read_notebook(run / f"{chapter.study}.ipynb")))
     results = _without_paths(json.loads((run / "results.json").read_bytes()))
-    contents = {
-        f"{chapter.study}.ipynb": (nbformat.writes(notebook) + "\n").encode(),
-        "results.json": (json.dumps(results, ensure_ascii=False, indent=1) + "\n").encode(),
-    }
     target = folder() / chapter.name
-    others = [file for file in folder().rglob("*") if file.is_file() and file.parent != target]
+    contents = {
+        target / f"{chapter.study}.ipynb": (nbformat.writes(notebook) + "\n").encode(),
+        target / "results.json": (json.dumps(results, ensure_ascii=False, indent=1) + "\n").encode(),
+        **{folder() / name: (run / name).read_bytes() for name in _evidence(run)},
+    }
+    stale = {folder() / name for name in _evidence(target)} - contents.keys()
+    others = {file for file in folder().rglob("*") if file.is_file()} - stale - contents.keys()
     size = sum(file.stat().st_size for file in others) + sum(map(len, contents.values()))
     if size > MOST_BYTES:
         raise UlibError(
             f"With {chapter.name} the edition would take {size / 1e6:.1f} MB, over its limit of "
             f"{MOST_BYTES / 1e6:.0f} MB. Show fewer or smaller figures. The run is kept in {run}."
         )
-    for name, content in contents.items():
-        write_atomically(target / name, content)
+    for path, content in contents.items():
+        write_atomically(path, content)
+    for path in stale:
+        path.unlink(missing_ok=True)
 
 
 def remove_dropped(chapters: list[Chapter]) -> None:
@@ -90,6 +95,10 @@ def remove_dropped(chapters: list[Chapter]) -> None:
     for notebook in list(folder().glob("*/*.ipynb")):
         if notebook.stem in catalog.STUDIES and notebook.parent.name not in names:
             shutil.rmtree(notebook.parent)
+
+
+def _evidence(run: Path) -> list[str]:
+    return [name for name in further_files(run) if re.fullmatch(r"evidence/[^/]+\.npz", name)]
 
 
 def _without_paths(item: Any) -> Any:

@@ -42,8 +42,13 @@ def render(shown: list[Outcome], published: list[Outcome], current: list[Outcome
         source, built = Path(scratch, "book"), Path(scratch, "_build", "html")
         _copy_pages(source)
         _add_chapters(source, shown)
-        (source / "_claims.md").write_text(claims_page(published, current), encoding="utf-8")
-        (source / "manual" / "_api.md").write_text(api_page(), encoding="utf-8")
+        generated = {
+            "_claims.md": claims_page(published, current),
+            "_contradicted.md": claims_page(published, current, only_contradicted=True),
+            "manual/_api.md": api_page(),
+        }
+        for name, text in generated.items():
+            (source / name).write_text(text, encoding="utf-8")
         command = [sys.executable, "-P", "-X", "utf8", "-c", "from jupyter_book.cli.main import main; main()"]
         command += ["build", str(source), "--path-output", scratch, "--warningiserror", "--keep-going", "-q"]
         done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
@@ -58,7 +63,7 @@ def render(shown: list[Outcome], published: list[Outcome], current: list[Outcome
     return site / "index.html"
 
 
-def claims_page(published: list[Outcome], current: list[Outcome]) -> str:
+def claims_page(published: list[Outcome], current: list[Outcome], *, only_contradicted: bool = False) -> str:
     """One table of every claim: the paper's figure, and the measurement and status of each run."""
     runs = {"Edition": published, "This run": current}
     runs = {name: outcomes for name, outcomes in runs.items() if any(one.claims for one in outcomes)}
@@ -70,6 +75,10 @@ def claims_page(published: list[Outcome], current: list[Outcome]) -> str:
             for claim in outcome.claims:
                 entry = claim | {"run": run, "variant": variant, "changed": bool(outcome.warning)}
                 studies[study].setdefault(claim["id"], []).append(entry)
+    for claims in studies.values() if only_contradicted else []:
+        for key, entries in list(claims.items()):
+            if all(entry["status"] != "not_reproduced" for entry in entries):
+                del claims[key]
     titles = {study: title(catalog.prepare(study, None).notebook) for study in STUDIES}
     template = Environment(loader=PackageLoader("ulib.studies", "."), autoescape=True).get_template(
         "claims.html"

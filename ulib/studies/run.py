@@ -2,7 +2,6 @@
 
 import json
 import platform
-import shutil
 import tempfile
 import time
 from collections.abc import Mapping
@@ -17,6 +16,8 @@ from ulib.studies.execute import execute
 from ulib.studies.page import page
 from ulib.studies.parameters import tagged, values
 
+_ALWAYS = ("results.json", "report.html")
+
 
 def run(chapter: Chapter, out: Path, environment: Mapping[str, str], cancelled: Event | None = None) -> None:
     """Write `STUDY.ipynb`, `report.html` and `results.json`. A failed run leaves only the first."""
@@ -25,19 +26,18 @@ def run(chapter: Chapter, out: Path, environment: Mapping[str, str], cancelled: 
     if executed.exists() and executed.samefile(chapter.source):
         raise UlibError(f"The run would overwrite {chapter.source}. Choose another folder with --out.")
     write_atomically(executed, chapter.source.read_bytes())  # an unwritable folder shows before the work
-    for stale in ("results.json", "report.html"):
+    for stale in (*further_files(out), *_ALWAYS):
         (out / stale).unlink(missing_ok=True)
     chapter.notebook.metadata["ulib"] = {"scale": chapter.scale, "fingerprint": chapter.fingerprint}
     start = time.monotonic()
     # What the study publishes is held back until its last cell has run.
     with tempfile.TemporaryDirectory() as folder:
         execute(chapter.notebook, chapter.name, {**environment, "ULIB_OUT": folder}, executed, cancelled)
-        results = _results(chapter, Path(folder) / "results.json", time.monotonic() - start)
-        for file in Path(folder).iterdir():
-            if file.is_dir():
-                shutil.copytree(file, out / file.name, dirs_exist_ok=True)
-            elif file.name != "results.json":
-                shutil.copyfile(file, out / file.name)
+        found = (file.relative_to(folder).as_posix() for file in Path(folder).rglob("*") if file.is_file())
+        further = sorted(set(found) - set(_ALWAYS))
+        results = _results(chapter, Path(folder) / "results.json", further, time.monotonic() - start)
+        for name in further:
+            write_atomically(out / name, Path(folder, name).read_bytes())
     write_atomically(out / "report.html", page(chapter.notebook, chapter.name).encode())
     write_atomically(out / "results.json", results.encode())
 
@@ -55,12 +55,21 @@ def dry_run(chapter: Chapter, environment: Mapping[str, str]) -> str:
     return "\n".join(text.rstrip() for text in shown)
 
 
-def _results(chapter: Chapter, published: Path, seconds: float) -> str:
+def further_files(out: Path) -> list[str]:
+    """What the run in `out` saved besides its three files. Anything else there is not ours to remove."""
+    try:
+        names = json.loads((out / "results.json").read_bytes())["provenance"]["files"]
+        return [name for name in names if (out / name).resolve().is_relative_to(out.resolve())]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+
+
+def _results(chapter: Chapter, published: Path, further: list[str], seconds: float) -> str:
     versions = {"ulib": ulib.__version__, "python": platform.python_version()}
     results: dict = {"format": 1, "title": title(chapter.notebook) or chapter.name, "verdict": None}
     results |= {"parameters": {}, "provenance": {"versions": versions}, "claims": [], "table": []}
     if published.exists():
         results = json.loads(published.read_bytes())
     results["parameters"] |= values(chapter.notebook)
-    results["provenance"] |= {"scale": chapter.scale, "seconds": round(seconds, 1)}
+    results["provenance"] |= {"scale": chapter.scale, "files": further, "seconds": round(seconds, 1)}
     return json.dumps(results, allow_nan=False, ensure_ascii=False, indent=1, default=str) + "\n"
