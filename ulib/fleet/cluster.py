@@ -1,11 +1,12 @@
 """Jobs on a Dask cluster. The workers need ulib, but none of the client's files."""
 
+import asyncio
 import hashlib
 import platform
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -69,6 +70,25 @@ def _work(token: str, task: bytes, wanted: Machine, device: str) -> Any:
     return work(token, task, device)
 
 
+class _Pending(Future[Any]):
+    """A Dask future as a standard one. Dask's own adapter logs errors when a job ends as it is cancelled."""
+
+    def __init__(self, remote: Any) -> None:
+        super().__init__()
+        self._remote = remote
+        remote.add_done_callback(self._fetch)
+
+    def _fetch(self, remote: Any) -> None:
+        try:
+            self.set_result(remote.result())
+        except BaseException as error:
+            self.set_exception(error)
+
+    def cancel(self) -> bool:
+        self._remote.release()
+        return True
+
+
 def connect(address: str) -> "Cluster":
     """The cluster at `address`, on a connection that is made once."""
     if address not in _clusters or _clusters[address].client.status != "running":
@@ -82,8 +102,10 @@ class Cluster:
     def __init__(self, address: str) -> None:
         self.address, self._dask = address, require("distributed", "cluster")
         try:
+            with ThreadPoolExecutor(1) as thread:  # a notebook's own thread already runs an event loop
+                thread.submit(asyncio.run, self._greet()).result()
             self.client = self._dask.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, EOFError) as error:
             raise UlibError(
                 f"No Dask scheduler answers at {address}. Start one with `dask scheduler` and give the "
                 "address that it prints, such as tcp://HOST:8786, or leave the scheduler out to work here."
@@ -95,6 +117,12 @@ class Cluster:
             raise
         best = max(self.machines, key=lambda machine: len(machine.devices))
         self.machine = best._replace(software=_software())
+
+    async def _greet(self) -> None:
+        """Dask's client would wait for ever on a port that accepts a connection and then stays silent."""
+        options = self._dask.Security().get_connection_args("client")
+        line = await asyncio.wait_for(self._dask.comm.connect(self.address, **options), _SECONDS_TO_CONNECT)
+        await line.close()
 
     def _survey(self) -> list[Machine]:
         with self._explained():
@@ -128,7 +156,7 @@ class Cluster:
         self, function: Callable[[Any, Any], Any], shared: Any, jobs: Sequence[Any], device: str
     ) -> Iterator[tuple[int, Any]]:
         """As `Compute.map`. Dask runs a job again if its worker dies."""
-        pack, executor = packer(), self.client.get_executor(pure=False)
+        pack = packer()
         packed = pack(shared)
         token, staffed = token_of(packed), time.monotonic()
 
@@ -143,7 +171,7 @@ class Cluster:
             task = pack((function, jobs[position]))
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")  # a model's weights, sent once
-                return executor.submit(_work, token, task, self.machine, device)
+                return _Pending(self.client.submit(_work, token, task, self.machine, device, pure=False))
 
         def workers() -> int:
             nonlocal staffed

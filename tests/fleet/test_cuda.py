@@ -1,0 +1,111 @@
+"""Training on CUDA. What a CPU can stand in for runs everywhere; the rest skips without a device."""
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ulib.data import Dataset
+from ulib.fleet import Compute, Fleet, Recipe, Shadow, model_factory, stack, training
+from ulib.fleet import fleet as fleet_module
+from ulib.fleet.jobs import Setup
+from ulib.unlearning import catalogue, method
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+pytestmark = pytest.mark.usefixtures("empty_cache")
+
+LABELS = torch.arange(240) % 3
+NOISE = torch.randint(128, (240, 3, 16, 16), generator=torch.Generator().manual_seed(0))
+# Each class is brighter in one colour.
+DATA = Dataset("tints", (NOISE + 100 * torch.eye(3)[LABELS][..., None, None]).byte(), LABELS, tuple("rgb"))
+SHADOWS = [Shadow(seed, np.arange(seed, 96 + seed), (np.arange(110, 142),)) for seed in range(4)]
+TEST = np.arange(180, 240)
+RECIPE = Recipe(epochs=15, lr=0.02)  # enough steps for batch norm to settle
+CNN = model_factory("cnn", DATA, width=8)
+
+
+def make(device, **options):
+    compute = Compute(device, 1, None)
+    return Fleet(DATA, CNN, RECIPE, validation=np.arange(150, 180), batch_size=32, compute=compute, **options)
+
+
+class Watch(TorchDispatchMode):
+    """Records the convolutions, and the calls that would make the host wait for a GPU."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolutions, self.waits = set(), 0
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        if function is torch.ops.aten.convolution.default:
+            x, groups = arguments[0], arguments[-1]
+            self.convolutions.add((x.device.type, x.dtype, x.stride(1) == 1, groups))
+        self.waits += function in (torch.ops.aten._local_scalar_dense.default, torch.ops.aten.nonzero.default)
+        return function(*arguments, **options or {})
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_a_stack_learns_in_bfloat16_and_channels_last_without_reading_back(device, monkeypatch):
+    monkeypatch.setattr(training, "uses_bfloat16", lambda _: True)
+    setup = Setup(DATA, CNN, RECIPE, 32, True, device).resident()
+    model, loader = setup.original(SHADOWS), setup.loader([one.retain for one in SHADOWS], range(4))
+    with Watch() as watch:
+        RECIPE(model, loader)
+    assert watch.convolutions == {(device, torch.bfloat16, True, 4)}
+    assert watch.waits == 0
+    assert {weight.dtype for weight in model.parameters()} == {torch.float32}
+    x, y = next(iter(setup.loader([TEST] * 4, range(4), training=False)))
+    assert (model.eval()(x).argmax(1) == y).float().mean() > 0.9
+
+
+def test_the_stack_is_sized_to_free_memory(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    sizes = []
+    for free in (2**20, 2**29, 2**30, 2**37):
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (free, 2**37))
+        sizes.append(stack.stack_size(CNN(), 4 * 128 * 3 * 16 * 16, torch.device("cuda")))
+    assert 1 == sizes[0] < sizes[1] < sizes[2] < sizes[3] == 96
+
+
+@needs_cuda
+def test_no_step_synchronises():
+    setup = Setup(DATA, CNN, RECIPE, 32, True, "cuda").resident()
+    model, loader = setup.original(SHADOWS), setup.loader([one.retain for one in SHADOWS], range(4))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        RECIPE(model, loader)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert all(weight.is_cuda and weight.isfinite().all() for weight in model.parameters())
+
+
+@needs_cuda
+@pytest.mark.parametrize("name", catalogue._BUILT_IN)
+def test_each_method_is_as_accurate_as_on_the_cpu(name):
+    assert make("cuda").stack > 1
+    gpu, cpu = (make(device).observe(SHADOWS, [method(name)], TEST)[0] for device in ("cuda", "cpu"))
+    assert np.isfinite(gpu["signal"]).all()
+    assert gpu["correct"].mean() == pytest.approx(cpu["correct"].mean(), abs=0.15)
+
+
+@needs_cuda
+def test_a_rerun_is_bitwise_equal(monkeypatch, tmp_path):
+    runs = []
+    for name in "ab":
+        monkeypatch.setenv("ULIB_CACHE", str(tmp_path / name))
+        runs.append(make("cuda", stack=4).observe(SHADOWS, [method("finetune")], TEST)[0]["signal"])
+    np.testing.assert_array_equal(*runs)
+
+
+@needs_cuda
+def test_a_stack_that_runs_out_of_memory_is_halved(monkeypatch):
+    fleet, train, sizes = make("cuda", stack=4), fleet_module.train_originals, []
+
+    def greedy(setup, shadows):
+        sizes.append(len(shadows))
+        torch.empty(2**45 * (len(shadows) > 2), dtype=torch.uint8, device="cuda")
+        return train(setup, shadows)
+
+    monkeypatch.setattr(fleet_module, "train_originals", greedy)
+    assert fleet.observe(SHADOWS, [None], TEST)[0]["correct"].mean() > 0.9
+    assert sizes == [4, 2, 2]
