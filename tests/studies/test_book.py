@@ -77,7 +77,10 @@ def test_a_claim_is_contradicted_if_any_run_contradicts_it(toy_book):
     chapter = catalog.prepare("ruli_text", None)
 
     def run(**statuses):
-        claims = [{"id": name, "statement": name, "status": status} for name, status in statuses.items()]
+        claims = [
+            {"id": name, "statement": name, "ours": "1", "status": status}
+            for name, status in statuses.items()
+        ]
         return [edition.Outcome(chapter, chapter.notebook, claims)]
 
     first = run(alpha="reproduced", beta="inconclusive")

@@ -3,6 +3,7 @@
 import multiprocessing
 import sys
 import time
+import warnings
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any, TypeVar
 
@@ -12,6 +13,9 @@ T = TypeVar("T")
 
 _QUIET_SECONDS = 1.0
 _SECONDS_BETWEEN_UPDATES = 0.25
+
+# Optuna, SHAP and transformers import tqdm, which in a notebook asks for widgets that nothing here uses.
+warnings.filterwarnings("ignore", message="IProgress not found")
 
 
 def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:

@@ -25,7 +25,7 @@ from ulib.studies.parameters import tagged
 
 _SCALES = {
     "quick": "small built-in data, to show the method in seconds. It is not a test of the papers.",
-    "laptop": "the papers' kinds of data, with models small enough for two cores.",
+    "laptop": "data and models that fit two processor cores.",
     "paper": "the papers' own models and sizes.",
 }
 
@@ -121,9 +121,13 @@ def _for_reading(outcome: Outcome) -> NotebookNode:
     notebook = copy.deepcopy(outcome.notebook)
     for cell in tagged(notebook, "solution"):
         cell.metadata["mystnb"] = {"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
-    for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
-        if "text/html" in output.get("data", {}):
-            output.data["text/html"] = unbroken_intervals(output.data["text/html"])
+    for cell in notebook.cells:
+        shown = [output.data for output in cell.get("outputs", []) if "data" in output]
+        for data in shown:
+            if "text/html" in data:
+                data["text/html"] = unbroken_intervals(data["text/html"])
+        if captions := [data.get("text/plain", "") for data in shown if "image/png" in data]:
+            cell.metadata.setdefault("mystnb", {})["image"] = {"alt": " ".join(captions)}
     prose = [cell for cell in notebook.cells if cell.cell_type == "markdown"]
     for cell in prose:
         cell.source = _relink(cell.source)
