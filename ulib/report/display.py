@@ -24,6 +24,7 @@ _LOOKS = {
     "identity": ("Identity", INK),
     "retrain": ("Retrain", GREEN),
     "finetune": ("Finetune", BLUE),
+    "finetune_untuned": ("Finetune, untuned", "#6699CC"),
     "randlabel": ("RandLabel", ORANGE),
     "badteach": ("BadTeach", RED),
     "scrub": ("SCRUB", PINK),
