@@ -159,6 +159,14 @@ def test_abducted_noise_reproduces_every_row(mixed):
         np.testing.assert_allclose(again, world.records.of(name, rows), atol=1e-9)
 
 
+def test_a_discrete_mechanism_need_not_be_linear():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"z": rng.integers(2, size=2_000), "c": rng.uniform(-1, 1, 2_000)})
+    table["m"] = (table.z == 1) ^ (table.c > 0) ^ (rng.random(2_000) < 0.03)
+    world = Counterfactuals(table, target="z", graph="z, c -> m")
+    assert (world.inputs("total").m != world.factual.m).mean() > 0.85
+
+
 def test_gumbel_noise_gives_the_interventional_distribution():
     rng = np.random.default_rng(0)
     z = rng.integers(2, size=20_000)

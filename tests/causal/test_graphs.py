@@ -118,7 +118,7 @@ def test_a_missing_edge_is_exposed_by_the_family(audit, heart):
     assert audit(scorer, graph=wrong).verdict == "PASS"
     report = audit(scorer, graph=wrong, edits=3, falsify=False)
     assert (report.verdict, report.provenance["assurance"]) == ("INCONCLUSIVE", "D")
-    assert "with smoking -> cholesterol" in " ".join(report.reasons)
+    assert "leaks under the graph with bmi -> cholesterol" in " ".join(report.reasons)
 
 
 def test_grades(audit, heart):

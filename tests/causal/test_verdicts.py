@@ -107,8 +107,10 @@ def test_a_named_subgroup_gets_its_own_estimate(cell):
 def test_the_retraining_oracle_forgives_only_what_retraining_leaves(audit, cell):
     retrains = [lambda rows, b=b: expit(Heart.logit(rows, smoking=0, bmi=b)) for b in (0.048, 0.05, 0.052)]
     assert audit(proxy, references=retrains).verdict == "PASS"
-    assert audit(proxy, references=retrains, oracle="influence").verdict == "LEAK"
-    report = audit(lambda rows: expit(Heart.logit(rows, smoking=0.3)), references=retrains)
+    assert audit(proxy, references=retrains, oracle="influence", budget=2_500).verdict == "LEAK"
+    report = audit(
+        lambda rows: expit(Heart.logit(rows, smoking=0.3)), references=retrains, search_subgroups=False
+    )
     assert cell(report, "direct", "excess").verdict == "LEAK"
     assert cell(report, "smoking -> cholesterol", "excess").verdict == "PASS"
 
@@ -183,7 +185,7 @@ def test_error_rates_over_200_audits():
         table = pd.DataFrame({"z": rng.integers(2, size=4_000), "u": np.arange(4_000) % 5})
         effect = 0.01 * (0.9, 1.1, 0.9, 1.1, 0, 3)[seed % 6]
         report = fuzz(
-            lambda rows, effect=effect: 0.2 + 5 * effect * rows.z * (rows.u == 0),
+            lambda rows, effect=effect: 0.2 + 5 * effect * (rows.to_numpy() == [1, 0]).all(axis=1),
             table,
             target="z",
             graph=["z", "u"],

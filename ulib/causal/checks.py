@@ -105,6 +105,12 @@ class Check:
         example = self.example
         return bool(example and self.oracle.meter.differs(np.array(example.before), np.array(example.after)))
 
+    @property
+    def seed_floor(self) -> float:
+        """The most by which one reference exceeds the others, which retraining alone can explain."""
+        means = self.reference_totals / max(self.count, 1)
+        return float((means.max() - means.mean()) / (1 - 1 / len(means))) if len(means) > 1 else np.nan
+
     def estimate(self, mean: ConfidenceSequence | None = None) -> Estimate:
         """One of the means, by default the one that decides the verdict."""
         return Estimate(0.0, 0.0, 0.0) if self.unreceived else (mean or self.deciding).estimate

@@ -47,10 +47,17 @@ def pictures(campaign: Campaign) -> list[Picture]:
     ]
     bars = [bar._replace(verdict=INCONCLUSIVE) if bar.title.startswith("proxy ") else bar for bar in bars]
     measure = "excess over the references" if oracle.excess else "mean absolute change in score"
+    column = campaign.records.columns[target]
+    ends = [column.text(value) for value in column.support[[0, -1]]]
+    rise = (
+        f"changing {target} from {ends[0]} to {ends[1]}"
+        if len(column.support) == 2
+        else f"a rise in {target}"
+    )
     effects = Picture(
         "Effects with simultaneous intervals. A path leaks when its interval lies right of the dashed "
-        "tolerance, and passes when it lies left. A signed effect is positive where a rise in "
-        f"{target} raises the score.",
+        "tolerance, and passes when it lies left. A signed effect is positive where "
+        f"{rise} raises the score.",
         partial(_draw_effects, bars, oracle.tolerance, measure),
     )
     if not campaign.plan.has_graph:

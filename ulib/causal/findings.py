@@ -89,6 +89,8 @@ def _leaks(campaign: Campaign) -> list[str]:
         line = f"{check.title}: the score moves by {check.estimate():.3f}{beyond} on average"
         if check.subgroup != ALL and whole[check.name].verdict == PASS:
             line += f", which the mean over all rows ({whole[check.name].estimate().value:.3f}) masks"
+        if beyond and check.seed_floor > campaign.oracle.tolerance / 2:
+            line += f", though one reference exceeds the others by {check.seed_floor:.3f}"
         lines.append(line + ".")
     if len(hidden) > _LEAKS_LISTED:
         lines.append(f"{len(hidden) - _LEAKS_LISTED} more tests leak; see the ranked paths.")

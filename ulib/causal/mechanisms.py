@@ -10,6 +10,7 @@ from scipy.special import softmax
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.tree import DecisionTreeRegressor
 
 from ulib.causal.records import CATEGORICAL, CONTINUOUS, Records
 from ulib.errors import UlibError
@@ -114,20 +115,29 @@ class Discrete(Mechanism):
         self.learner, self.only_class = "logistic", y[0]
         self.classifier = _logistic(x, y) if np.ptp(y) else None
         cut = len(x) * 3 // 4
-        if len(x) >= _ROWS_FOR_TREES and np.ptp(y[:cut]) and self.classes <= _BINS:
-            rounds = 60 if self.classes == 2 else 20
+        if (
+            len(x) >= _ROWS_FOR_TREES
+            and np.ptp(y[:cut])
+            and self.classes <= _BINS
+            and self._misses(x, y, cut)
+        ):
+            rounds, rate = (60, 0.1) if self.classes == 2 else (20, 0.2)
             trees = HistGradientBoostingClassifier(
-                max_iter=rounds,
-                learning_rate=0.1 if self.classes == 2 else 0.2,
-                l2_regularization=5,
-                **_TREES,
-            ).fit(x[:cut], y[:cut])
+                max_iter=rounds, learning_rate=rate, l2_regularization=5, **_TREES
+            )
             losses = [
                 -np.log(self._chances(model, x[cut:])[np.arange(len(x) - cut), y[cut:]] + 1e-3)
-                for model in (trees, _logistic(x[:cut], y[:cut]))
+                for model in (trees.fit(x[:cut], y[:cut]), _logistic(x[:cut], y[:cut]))
             ]
             if _clearly_lower(*losses):
                 self.classifier, self.learner = trees, "boosted trees"
+
+    def _misses(self, x: np.ndarray, y: np.ndarray, cut: int) -> bool:
+        """Whether one tree finds a pattern in the logistic model's errors. Boosting many classes is slow."""
+        errors = (y[:, None] == np.arange(self.classes)) - self._chances(self.classifier, x)
+        tree = DecisionTreeRegressor(max_depth=6, min_samples_leaf=max(20, len(x) // 100), random_state=0)
+        rest = errors[cut:] - tree.fit(x[:cut], errors[:cut]).predict(x[cut:]) / 2
+        return _clearly_lower((rest**2).sum(axis=1), (errors[cut:] ** 2).sum(axis=1))
 
     def chances(self, rows: np.ndarray) -> np.ndarray:
         return self._chances(self.classifier, self._features(rows))

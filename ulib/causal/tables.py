@@ -170,8 +170,7 @@ def _ranked_row(check: Check) -> Row:
         row["signed"] = "0" if check.unreceived else f"{check.estimate(check.signed[None]):.3f}"
     if check.excess and check.count:
         row["excess"] = f"{check.estimate(check.excess):.3f}"
-        if (count := len(means := check.reference_totals / check.count)) > 1:
-            row["seed floor"] = f"{(means.max() - means.mean()) * count / (count - 1):.3f}"
+        row["seed floor"] = round(check.seed_floor, 3)
     return row | {"queries": check.queries}
 
 
