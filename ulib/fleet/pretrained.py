@@ -1,6 +1,7 @@
 """Image models from the Hugging Face hub: a frozen source of features, or a start for fine-tuning."""
 
 import copy
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -104,6 +105,7 @@ class _Trunk(nn.Module):
 
 
 def _load(name: str) -> Any:
+    warnings.filterwarnings("ignore", "IProgress not found")
     transformers = require("transformers", "text")
     transformers.logging.set_verbosity_error()  # it would list the classifier's weights as unused
     transformers.logging.disable_progress_bar()
