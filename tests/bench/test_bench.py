@@ -115,7 +115,7 @@ def test_the_baseline_gets_the_same_model_in_the_default_layout(small):
 
 def test_arithmetic_is_counted_as_by_hand(small):
     stem, rest = 16 * 16 * 16 * 3 * 4, 16 * 16 * 32 * 16 * 9 + 8 * 8 * 64 * 32 * 9 + 1024 * 10
-    steps, queries = 10 * 2048 + 3 * 1792, 2 * (768 + 500)
+    steps, queries = 10 * 2048 + 3 * 1792, 2 * (768 + 1000)
     # A step is three products a layer, but the images need no gradient.
     assert fleets.cnn_fleet(small).flops == 2 * (steps * (2 * stem + 3 * rest) + queries * (stem + rest))
 

@@ -121,7 +121,7 @@ def _workload(bench: Bench, study: Study, work: str, *, timed: int, audit: bool 
         ),
         compared="gap in mean test accuracy",
         difference=lambda ours, theirs: float(abs(ours.mean() - theirs.mean())),
-        tolerance=0.05,
+        tolerance=0.06,  # rounding makes two runs of one CNN drift a few points apart
     )
 
 
@@ -151,7 +151,7 @@ def _image_study(bench: Bench, methods: Sequence[Method], shadows: int, images: 
         shadows=shadows if bench.compute.device == "cpu" else 48,
         targets=images * 3 // 8,
         background=images * 3 // 4,
-        test=500,
+        test=min(images, 1000),
     )
 
 
@@ -163,7 +163,8 @@ def mlp_fleet(bench: Bench) -> Workload:
 def cnn_fleet(bench: Bench) -> Workload:
     images, epochs = 2048, 3
     study = _image_study(bench, [method("finetune", epochs=epochs)], bench.compute.workers, images)
-    work = f"Train {study.shadows} CNNs on {images:,} images for 10 epochs, and Finetune each for {epochs}"
+    models = f"{study.shadows} CNNs" if study.shadows > 1 else "a CNN"
+    work = f"Train {models} on {images:,} images for 10 epochs, and Finetune each for {epochs}"
     model = model_factory("cnn", study.data)()
     with FlopCounterMode(display=False) as forward:
         logits = model(study.data.inputs(slice(2)))

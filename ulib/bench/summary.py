@@ -170,10 +170,11 @@ def _plot_speedups(results: Mapping[str, Result]) -> Figure:
             place = (rounds.max(), height)
             axes.annotate(f"{_figure(middle)}×", place, (8, 0), textcoords="offset points", va="center")
     targets = [TARGETS[name] for name in results]
-    axes.plot(targets, np.arange(len(results)), "|", color="black", markersize=9, label="target")
+    axes.plot(targets, np.arange(len(results)) - 0.16, "|", color="black", markersize=9, label="target")
     axes.axvline(1, color="grey", linewidth=1)
     axes.set(xscale="log", xlabel="times faster", ylim=(len(results) - 0.5, -0.5), xmargin=0.1)
     axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter("")
     axes.set_yticks(range(len(results)), list(results))
     figure.legend(loc="outside upper center", ncols=3)
     return figure
