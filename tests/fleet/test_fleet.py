@@ -8,8 +8,9 @@ from torch import nn
 
 from ulib import UlibError
 from ulib.data import load_images
-from ulib.fleet import Compute, Fleet, Recipe, Shadow, cached_map, logit_confidence, model_factory
+from ulib.fleet import Compute, Fleet, Recipe, Shadow, cached_map, model_factory
 from ulib.fleet import fleet as fleet_module
+from ulib.fleet.readings import logit_confidence
 from ulib.unlearning import catalogue, method
 
 DIGITS = load_images("digits")

@@ -15,12 +15,12 @@ from ulib.membership import (
     Evidence,
     logistic_accuracy,
     offline_lira,
-    offline_rmia,
     play,
 )
 from ulib.membership.attacks import ATTACKS
 from ulib.membership.holdout import hold_out
 from ulib.membership.logistic import log_odds
+from ulib.membership.offline import offline_rmia
 
 HALF = np.sqrt(0.5)  # ±HALF has a sample deviation of 1
 

@@ -2,8 +2,9 @@ import numpy as np
 import torch
 
 from ulib.data import Dataset, load_images
-from ulib.fleet import Fleet, Recipe, Shadow, logit_confidence, model_factory
+from ulib.fleet import Fleet, Recipe, Shadow, model_factory
 from ulib.fleet.history import confidence_by_epoch
+from ulib.fleet.readings import logit_confidence
 from ulib.membership import Experiment, Schedule, difficulty, target_settings
 
 

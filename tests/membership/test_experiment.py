@@ -6,7 +6,8 @@ import torch
 
 from ulib import UlibError
 from ulib.data import load_images
-from ulib.fleet import Fleet, Recipe, logit_confidence, model_factory
+from ulib.fleet import Fleet, Recipe, model_factory
+from ulib.fleet.readings import logit_confidence
 from ulib.membership import FORGET, OUT, RETAIN, Experiment, Schedule, forget_in_rounds, play, tune
 from ulib.unlearning import method
 

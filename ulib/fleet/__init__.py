@@ -6,7 +6,6 @@ from ulib.fleet.fleet import Fleet
 from ulib.fleet.jobs import Context, Method, Shadow
 from ulib.fleet.loader import Loader
 from ulib.fleet.pretrained import Backbone
-from ulib.fleet.readings import logit_confidence
 from ulib.fleet.seeds import derive_seed
 from ulib.fleet.text import LanguageModel, TextRecipe, read_span
 from ulib.fleet.training import Recipe
@@ -30,7 +29,6 @@ __all__ = [
     "derive_seed",
     "drive",
     "driving_policy",
-    "logit_confidence",
     "model_factory",
     "read_span",
 ]

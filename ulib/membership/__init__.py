@@ -11,7 +11,7 @@ from ulib.membership.evidence import FORGET, OUT, RETAIN, UNOBSERVED, Evidence
 from ulib.membership.experiment import Experiment, Outcome
 from ulib.membership.iterative import forget_in_rounds
 from ulib.membership.logistic import logistic_accuracy
-from ulib.membership.offline import offline_lira, offline_rmia
+from ulib.membership.offline import offline_lira
 from ulib.membership.roc import plot_roc
 from ulib.membership.schedule import Schedule
 from ulib.membership.targets import TargetSetting, target_settings, vulnerability
@@ -43,7 +43,6 @@ __all__ = [
     "forget_in_rounds",
     "logistic_accuracy",
     "offline_lira",
-    "offline_rmia",
     "per_example_epsilon",
     "play",
     "plot_roc",

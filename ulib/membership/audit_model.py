@@ -17,8 +17,9 @@ from torch import nn
 from ulib.data.dataset import Dataset
 from ulib.data.own import examples
 from ulib.errors import UlibError, unknown
-from ulib.fleet import Compute, Fleet, Shadow, derive_seed, logit_confidence
+from ulib.fleet import Compute, Fleet, Shadow, derive_seed
 from ulib.fleet.jobs import Train
+from ulib.fleet.readings import logit_confidence
 from ulib.membership import own_model
 from ulib.membership.attack_figures import draw_intervals
 from ulib.membership.decisions import Decisions

@@ -1,5 +1,6 @@
 """The published run, stored in `book/edition/CHAPTER/` as an executed notebook and its `results.json`."""
 
+import base64
 import json
 import os
 import re
@@ -17,7 +18,7 @@ from ulib.errors import UlibError
 from ulib.files import cache_folder, write_atomically
 from ulib.studies import catalog
 from ulib.studies.catalog import Chapter, read_notebook
-from ulib.studies.parameters import values
+from ulib.studies.parameters import tagged, values
 from ulib.studies.run import further_files
 
 SCALE = "laptop"
@@ -75,6 +76,9 @@ def store(chapter: Chapter, run: Path) -> None:
         target / "results.json": (json.dumps(results, ensure_ascii=False, indent=1) + "\n").encode(),
         **{folder() / name: (run / name).read_bytes() for name in _evidence(run)},
     }
+    for output in (output for cell in tagged(notebook, "cover") for output in cell.outputs):
+        if image := output.get("data", {}).get("image/png"):
+            contents[folder() / "cover.png"] = base64.b64decode(image)
     stale = {folder() / name for name in _evidence(target)} - contents.keys()
     others = {file for file in folder().rglob("*") if file.is_file()} - stale - contents.keys()
     size = sum(file.stat().st_size for file in others) + sum(map(len, contents.values()))
