@@ -36,8 +36,8 @@ def play(evidence: Evidence, attack: str, **options: Any) -> Decisions:
     | `rmia` | rank of the likelihood ratio among unseen examples | `online`, `a`, `gamma`, `seed` |
 
     `bandwidth` is Scott's unless given. `game` is `privacy` or `efficacy`. `two_sided` and `per_example`
-    are as in `offline_lira`. RMIA counts the unseen examples whose ratio is beaten by the factor `gamma`; with
-    `online=False` it guesses the mean probability as ((1 + `a`) · p̄_out + 1 − `a`) / 2.
+    are as in `offline_lira`. RMIA counts the unseen examples whose ratio is beaten by the factor `gamma`;
+    with `online=False` it guesses the mean probability as ((1 + `a`) · p̄_out + 1 − `a`) / 2.
 
     Raises:
         UlibError: The evidence lacks what the attack needs.
