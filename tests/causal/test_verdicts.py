@@ -189,6 +189,7 @@ def test_error_rates_over_200_audits():
             table,
             target="z",
             graph=["z", "u"],
+            budget=12_000,
             search_subgroups=False,
             seed=seed,
         )
