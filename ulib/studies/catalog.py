@@ -25,7 +25,7 @@ STUDIES = (
     "behavior_driving",
 )
 SCALES = ("quick", "laptop", "paper")
-EXTRAS = {"ruli_text": ("transformers", "text"), "behavior_driving": ("highway_env", "driving")}
+EXTRAS = {"behavior_driving": ("highway_env", "driving")}
 
 # A wheel carries notebooks/ and book/ inside the package; a checkout has them beside it.
 _PACKAGE = Path(__file__).resolve().parents[1]
