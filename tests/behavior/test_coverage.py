@@ -125,6 +125,7 @@ def test_unusual_inputs_give_a_report(kind, tmp_path):
     report = ulib.coverage(model, x[:12], x[12:], **FAST)
     assert 0 <= values(report)["point_coverage"] <= 1
     assert report.save(tmp_path).exists()
+    assert ("identical signals" in str(report)) == (kind == "constant")
     assert sorted(ulib.select_tests(model, model, x[:10], x[:0], x[10:], budget=4, **FAST)) == [0, 1, 2, 3]
 
 

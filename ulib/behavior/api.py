@@ -64,24 +64,25 @@ def coverage(
         show_examples: Whether the report shows single images, beside each subspace's mean.
     """
     started = time.perf_counter()
-    inputs, (size, _) = _joined(reference=reference, tests=tests)
+    reference, tests = _checked(reference=reference, tests=tests)
+    size = len(reference)
     if before is not None and checkpoints:
         raise UlibError(
             "Two models are compared by their final weights: give checkpoints or before, not both."
         )
     if isinstance(subspace_weights, str) and subspace_weights not in ("size", "errors"):
         raise unknown("subspace weights", subspace_weights, ["size", "errors"])
-    final = Classifier(model, inputs)
-    logits = final.over(final, inputs[:size]).numpy()
+    final = Classifier(model, reference)
+    logits = final.over(final, reference).numpy()
     wrong = None if labels is None else as_labels(labels, size, final.classes).numpy() != logits.argmax(1)
     by_errors = isinstance(subspace_weights, str) and subspace_weights == "errors"
     if by_errors and wrong is None:
         raise UlibError("subspace_weights='errors' needs the labels of the reference inputs.")
-    shares = _usable(signals, inputs, bool(checkpoints))
-    read = partial(read_signals, names=shares, anchors=_anchors(inputs[:size], anchors, seed), seed=seed)
+    shares = _usable(signals, reference, bool(checkpoints))
+    read = partial(read_signals, names=shares, anchors=_anchors(reference, anchors, seed), seed=seed)
 
     def survey(subject: nn.Module) -> tuple[Space, Tensor]:
-        found = read(subject, inputs, checkpoints=checkpoints)
+        found = read(subject, _joined(reference, tests), checkpoints=checkpoints)
         points = _beside(model, embed(found, slice(size), weights=shares, similarity=similarity))
         return Space(points[:size], share=share, clustering=clustering, seed=seed), points[size:]
 
@@ -107,7 +108,7 @@ def coverage(
     for point in curve.itertuples(index=False):
         estimates[f"point_coverage@{100 * point.share:g}%"] = Estimate(*point[2:5])
 
-    summary = Summary(space, inputs[:size], logits, wrong)
+    summary = Summary(space, reference, logits, wrong)
     details = {"Subspaces": summary.subspaces(suite, earlier), "Gaps": summary.gaps(gaps)}
     meaning = (
         "that no test reaches" if earlier is None else "that a test reached before the change, and none now"
@@ -129,7 +130,7 @@ def coverage(
                 "does worse than a random sample of its size.",
                 partial(pictures.draw_curve, curve),
             ),
-            *_gallery(space, inputs[:size], show_examples),
+            *_gallery(space, reference, show_examples),
         ],
         parameters={
             "signals": shares,
@@ -143,7 +144,7 @@ def coverage(
             "seed": seed,
         },
         provenance={
-            "data": {"reference": _record(inputs[:size]), "tests": _record(inputs[size:])},
+            "data": {"reference": _record(reference), "tests": _record(tests)},
             "device": str(final.device),
             "seconds": round(time.perf_counter() - started, 2),
         },
@@ -179,10 +180,11 @@ def select_tests(
         landmarks: The share of the reference at which the new model is read first. 1 reads it everywhere.
         tolerance: The largest error to accept in the estimate, relative to the size of the change.
     """
-    inputs, sizes = _joined(reference=reference, tests=tests, candidates=candidates)
+    groups = _checked(reference=reference, tests=tests, candidates=candidates)
+    inputs, sizes = _joined(*groups), [len(group) for group in groups]
     check_budget(budget, sizes[2])
     shares = _usable(signals, inputs, checkpoints=False)
-    read = partial(read_signals, names=shares, anchors=_anchors(inputs[: sizes[0]], anchors, seed), seed=seed)
+    read = partial(read_signals, names=shares, anchors=_anchors(groups[0], anchors, seed), seed=seed)
     change = estimate_change(
         read(old_model, inputs),
         lambda rows: read(new_model, inputs[rows]),
@@ -198,8 +200,8 @@ def select_tests(
     return choose_tests(space, new[1], new[2], budget=budget, gaps=gaps)
 
 
-def _joined(**groups: Any) -> tuple[Tensor, list[int]]:
-    """The groups of inputs as one tensor, the reference first, and their sizes."""
+def _checked(**groups: Any) -> list[Tensor]:
+    """The groups of inputs as tensors, the reference first."""
     reference, *_ = tensors = [as_inputs(inputs, name) for name, inputs in groups.items()]
     if len(reference) < _FEWEST:
         raise UlibError(
@@ -211,7 +213,11 @@ def _joined(**groups: Any) -> tuple[Tensor, list[int]]:
                 f"Each input of reference has shape {tuple(reference.shape[1:])}, and each of {name} "
                 f"{tuple(tensor.shape[1:])}. Prepare them in the same way."
             )
-    return torch.cat([t.to(reference.device) for t in tensors if len(t)]), [len(t) for t in tensors]
+    return tensors
+
+
+def _joined(*groups: Tensor) -> Tensor:
+    return torch.cat([group.to(groups[0].device) for group in groups if len(group)])
 
 
 def _usable(signals: SignalWeights, inputs: Tensor, checkpoints: bool) -> dict[str, float]:
@@ -259,6 +265,8 @@ def _gallery(space: Space, reference: Tensor, show_examples: bool) -> list[Pictu
 def _findings(space: Space, suite: Tensor, estimates: dict[str, Estimate]) -> list[str]:
     counts = space.tally(space.assign(suite))
     findings = [f"The {len(suite):,} tests reach {estimates['point_coverage']:.1%} of the reference inputs."]
+    if space.radius < 1e-3:
+        findings.append("That means little: most inputs give identical signals. Is the model trained?")
     if len(counts):
         untested = [f"S{number}" for number in np.flatnonzero(counts == 0)]
         listed = ", ".join(untested[:12]) + (", ..." if len(untested) > 12 else "")
