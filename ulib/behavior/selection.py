@@ -59,7 +59,7 @@ def choose_tests(
     worth = ~space.covered(tests) * (1.0 if gaps is None else 1.0 + gaps)
     reach = sparse.vstack(
         [
-            sparse.csr_array((block <= space.radius + SLACK).cpu().numpy())
+            sparse.csr_array((block <= space.radius + SLACK).cpu().numpy() & (worth > 0))
             for block in distance_blocks(candidates, space.points)
         ],
         format="csr",
