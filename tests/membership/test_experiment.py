@@ -109,6 +109,21 @@ def test_tuning_avoids_settings_that_wreck_or_diverge():
     assert tune(experiment, [scale], trials=0).methods[0].settings == {}
 
 
+def test_tuning_does_not_buy_privacy_with_a_ruined_model(monkeypatch):
+    def scale(model, retain, forget, validation, *, factor=1.0):
+        model[-1].weight.data *= factor
+
+    def weak_and_leaky(outcome, cost):
+        gap, accuracy = (0.4, 0.2) if outcome.method.settings.get("factor", 1) else (0.0, 0.01)
+        return {"attack_gap": gap, "accuracy": accuracy, "cost": gap + 1 - accuracy}
+
+    monkeypatch.setattr("ulib.membership.tuning._scores", weak_and_leaky)
+    scale.search_space = {"factor": [0.0]}
+    tuning = tune(build(load_images("digits"), 3, 1), [scale], trials=2)
+    assert tuning.trials["cost"].idxmin() == 1
+    assert (tuning.trials["chosen"].tolist(), tuning.methods[0].settings) == ([True, False], {})
+
+
 def test_rounds_carry_the_model_forward_and_the_attack_follows(memorising):
     def age(model, retain, forget, validation):
         model[-1].bias.data *= 1e25  # finite after one round, infinite after two

@@ -38,13 +38,14 @@ def tune(
 
     The attack is the logistic one, and `experiment.test` is the validation set. Give an experiment whose
     models and examples the audit does not use. The first trial is the method's present settings; with
-    `trials=0`, or no search space, a method is returned as it is.
+    `trials=0`, or no search space, a method is returned as it is. A model that knows nothing beats any
+    attack, so a trial with under half the accuracy of the method's most accurate one is never chosen.
 
     A search space maps a setting to a list of choices, or to a range `(low, high)`: of whole numbers if both
     ends are, and on a log scale if it is positive and spans a factor of ten.
 
     Args:
-        cost: Minimise this instead.
+        cost: Minimise this instead, over all trials.
     """
     with warnings.catch_warnings(action="ignore"):  # its progress bars miss widgets that we never use
         import optuna
@@ -59,8 +60,7 @@ def tune(
         optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup))
         for _ in searched
     ]
-    rows = []
-    best: dict[str, tuple[float, Method]] = {}
+    rows, tried = [], []
     for number in progress(range(trials if searched else 0), "Tuning"):
         # One trial of every method at once keeps workers busy, and the search independent of their number.
         asked = [study.ask() if number else None for study in studies]
@@ -70,11 +70,14 @@ def tune(
             method, scores = outcome.method, _scores(outcome, cost)
             if trial is not None:
                 study.tell(trial, scores["cost"])
-            if method.name not in best or scores["cost"] < best[method.name][0]:
-                best[method.name] = scores["cost"], method
+            tried.append(method)
             rows.append({"method": method.name, "trial": number, **scores, "settings": dict(method.settings)})
     table = pd.DataFrame(rows, columns=["method", "trial", "attack_gap", "accuracy", "cost", "settings"])
-    return Tuning([best[method.name][1] if method.name in best else method for method in chosen], table)
+    ruined = table["accuracy"] < table.groupby("method")["accuracy"].transform("max") / 2
+    winners = (table if cost else table[~ruined]).groupby("method")["cost"].idxmin()
+    best = {name: tried[row] for name, row in winners.items()}
+    table["chosen"] = table.index.isin(winners)
+    return Tuning([best.get(method.name, method) for method in chosen], table)
 
 
 def _scores(outcome: Outcome, cost: Callable[[Outcome], float] | None) -> dict[str, float]:
