@@ -163,7 +163,7 @@ def select_tests(
     share: float = 0.01,
     clustering: str = "auto",
     landmarks: float = 0.05,
-    tolerance: float = 0.8,
+    tolerance: float = 0.5,
     anchors: int = ANCHORS,
     seed: int = 0,
 ) -> np.ndarray:
