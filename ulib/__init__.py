@@ -7,7 +7,9 @@ if TYPE_CHECKING:
     from ulib.behavior import coverage, select_tests
     from ulib.causal import fuzz
     from ulib.errors import UlibError
-    from ulib.membership import Evidence, attack, audit, audit_model
+    from ulib.membership import Evidence, attack
+    from ulib.membership.audit import audit
+    from ulib.membership.audit_model import audit_model
     from ulib.report import Report
 
 __version__ = "0.1.0"

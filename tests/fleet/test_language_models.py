@@ -104,7 +104,7 @@ def test_a_fresh_adapter_is_the_pretrained_model_on_fewer_tokens(name, folders, 
     assert torch.allclose(signal, one_at_a_time(whole, passages, kept), atol=1e-4)
     stand_in, work = frozen.preview()
     assert stand_in.x.shape == data.x.shape
-    assert work.count == 70
+    assert work.jobs == 70
 
 
 @pytest.mark.parametrize("whole", [False, True])

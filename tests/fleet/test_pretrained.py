@@ -63,7 +63,7 @@ def test_small_grey_images_are_scaled_and_a_preview_has_the_right_size(folders, 
     grey, backbone = replace(images, x=images.x[:, :1, :5, :5]), Backbone(folders["swin"])
     stand_in, work = backbone.preview(grey)
     assert stand_in.x.shape == backbone.features(grey).x.shape == (40, 12)
-    assert work.count == 40
+    assert work.jobs == 40
 
 
 def test_fine_tuning_moves_the_whole_copy_and_never_the_backbone(folders, images):

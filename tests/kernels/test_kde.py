@@ -15,7 +15,7 @@ def ragged(rng, centre):
 
 
 def window(cell, example, query):
-    return cell.values[example, cell.start[example, query] :][: cell.count[example]]
+    return cell.values[example, cell.start[example, query] :][: cell.length[example]]
 
 
 def test_known_ratio():

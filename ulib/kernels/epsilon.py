@@ -55,7 +55,7 @@ def _sweep(first: torch.Tensor, second: torch.Tensor, *, delta: float) -> torch.
             return fused.best_ratio(*ends, totals, delta, _STEPS)
         step = max(1, _PAIRS[pooled.device.type] // (ends[0].shape[2] * ends[1].shape[2]))
         chunks = zip(*(tensor.split(step, dim=1) for tensor in (*ends, totals)), strict=True)
-        return torch.cat([best_ratio(*chunk, delta) for chunk in chunks])
+        return torch.cat([best_ratio(rights, lefts, sums, delta) for rights, lefts, sums in chunks])
 
     def passed(points: torch.Tensor, size: torch.Tensor | int) -> torch.Tensor:
         """For each cut, the first point of the grid that reaches it; then the grid's size."""

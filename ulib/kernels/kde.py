@@ -13,18 +13,18 @@ _NEGLIGIBLE = -60.0  # exp() of less would reach the slow subnormal numbers
 
 
 class Windows(NamedTuple):
-    """Query `q` on example `e` is fitted on `values[e, start[e, q]:][:count[e]]`.
+    """Query `q` on example `e` is fitted on `values[e, start[e, q]:][:length[e]]`.
 
-    Rows are finite and long enough for a window of the largest count at every start.
+    Rows are finite and long enough for a window of the largest length at every start.
     """
 
     values: np.ndarray
     start: np.ndarray
-    count: np.ndarray
+    length: np.ndarray
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the sample variance of each window, `[examples, queries]`."""
-        origin, count = self.values[:, :1], self.count[:, None]
+        origin, count = self.values[:, :1], self.length[:, None]
         shifted = self.values - origin
         first = self.start + (shifted.shape[1] + 1) * np.arange(len(shifted))[:, None]
 
@@ -59,18 +59,18 @@ def kde_log_ratio(
     points = np.nan_to_num(queries[rows, columns] - origin)
 
     def log_density(cell: Windows) -> np.ndarray:
-        cell = Windows(cell.values - origin, cell.start[rows, columns], cell.count)
+        cell = Windows(cell.values - origin, cell.start[rows, columns], cell.length)
         if bandwidth is None:
-            widths = np.sqrt(cell.moments()[1]) * cell.count[:, None] ** -0.2
+            widths = np.sqrt(cell.moments()[1]) * cell.length[:, None] ** -0.2
         else:
             widths = np.full(points.shape, bandwidth)
         reals = [
             torch.as_tensor(a, dtype=torch.float32) for a in (points, widths.clip(min=floor), cell.values)
         ]
-        tensors = [*reals, torch.as_tensor(cell.start).long(), torch.as_tensor(cell.count).long()]
+        tensors = [*reals, torch.as_tensor(cell.start).long(), torch.as_tensor(cell.length).long()]
         if fused := fused_kernels(target):
             return fused.window_log_density(*(tensor.to(target) for tensor in tensors)).cpu().double().numpy()
-        step = max(1, _PAIRS[target.type] // (points.shape[1] * int(cell.count.max())))
+        step = max(1, _PAIRS[target.type] // (points.shape[1] * int(cell.length.max())))
         chunks = zip(*(tensor.contiguous().to(target).split(step) for tensor in tensors), strict=True)
         return torch.cat([window_log_density(*chunk) for chunk in chunks]).cpu().double().numpy()
 

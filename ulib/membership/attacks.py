@@ -89,7 +89,7 @@ def _floors(*cells: Windows) -> np.ndarray:
     A handful of observations can lie close together by chance, and their needle of a density would take up
     all the false positives allowed. So those get at least the bandwidth of a typical example.
     """
-    count = np.min([cell.count for cell in cells], axis=0)[:, None]
+    count = np.min([cell.length for cell in cells], axis=0)[:, None]
     few = count < _SCOTT_ALONE_FROM
     typical = min(np.sqrt(np.median(cell.moments()[1])) for cell in cells) if few.any() else 0.0
     return (few * typical * count**-0.2).clip(min=FLOOR)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 
 class Work(NamedTuple):
-    """`count` jobs of one kind, each taking about `seconds_each` on one worker."""
+    """A number of `jobs` of one kind, each taking about `seconds_each` on one worker."""
 
     what: str
-    count: int
+    jobs: int
     seconds_each: float
     parallel: bool = True
 
@@ -17,12 +17,13 @@ def plan(work: Iterable[Work], *, workers: int = 1) -> None:
     """Display the work ahead and its estimated time from an empty cache. `--dry-run` prints this."""
     from IPython.display import display
 
-    jobs = [job for job in work if job.count]
+    kinds = [kind for kind in work if kind.jobs]
     seconds = [
-        job.count * job.seconds_each / (min(workers, job.count) if job.parallel else 1) for job in jobs
+        kind.jobs * kind.seconds_each / (min(workers, kind.jobs) if kind.parallel else 1) for kind in kinds
     ]
     lines = [
-        f"- {job.what}: {job.count:,}, about {_spoken(time)}" for job, time in zip(jobs, seconds, strict=True)
+        f"- {kind.what}: {kind.jobs:,}, about {_spoken(time)}"
+        for kind, time in zip(kinds, seconds, strict=True)
     ]
     crew = "1 worker" if workers == 1 else f"{workers} workers"
     text = "\n".join([*lines, "", f"Estimated time on {crew}, from an empty cache: {_spoken(sum(seconds))}."])
