@@ -98,11 +98,11 @@ def test_a_window_holds_distinct_models_of_other_groups(seed):
     )
     cells = [np.where(role == side, np.arange(40.0)[:, None], np.nan) for side in (FORGET, OUT)]
     usable, windows = hold_out(cells, groups)
-    np.testing.assert_array_equal(windows[0].count, windows[1].count)
+    np.testing.assert_array_equal(windows[0].length, windows[1].length)
     for side, cell in zip((FORGET, OUT), windows, strict=True):
         for row, model in np.ndindex(cell.start.shape):
-            fitted = cell.values[row, cell.start[row, model] :][: cell.count[row]].astype(int)
-            assert len(set(fitted)) == cell.count[row] >= 2
+            fitted = cell.values[row, cell.start[row, model] :][: cell.length[row]].astype(int)
+            assert len(set(fitted)) == cell.length[row] >= 2
             assert groups[model] not in groups[fitted]
             assert (role[:, usable][fitted, row] == side).all()
 
