@@ -119,8 +119,16 @@ def _add_chapters(source: Path, shown: list[Outcome]) -> None:
 
 def _for_reading(outcome: Outcome) -> NotebookNode:
     notebook = copy.deepcopy(outcome.notebook)
-    for cell in tagged(notebook, "solution"):
-        cell.metadata["mystnb"] = {"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
+    imports = [cell for cell in notebook.cells if cell.cell_type == "code" and "\nuse_style()" in cell.source]
+    folded = {
+        "solution": tagged(notebook, "solution"),
+        "the cost": tagged(notebook, "plan"),
+        "imports": imports,
+    }
+    for what, cells in folded.items():
+        for cell in cells:
+            cell.metadata["tags"] = ["hide-cell"]
+            cell.metadata["mystnb"] = {"code_prompt_show": f"Show {what}", "code_prompt_hide": f"Hide {what}"}
     for cell in notebook.cells:
         shown = [output.data for output in cell.get("outputs", []) if "data" in output]
         for data in shown:
