@@ -156,18 +156,18 @@ def _start_up(seconds: float, results: Mapping[str, Result]) -> str:
 def _plot_speedups(results: Mapping[str, Result]) -> Figure:
     figure = Figure(figsize=(8.5, 1.4 + 0.55 * len(results)))
     axes = figure.subplots()
-    shown = [(row, result) for row, result in enumerate(results.values()) if result.agrees]
+    shown = [(row, name, result) for row, (name, result) in enumerate(results.items()) if result.agrees]
     looks = {
         "baseline": ("against usual practice", -0.16),
         "alternative": ("against the best simple way", 0.16),
     }
     for number, (way, (legend, shift)) in enumerate(looks.items()):
         axes.plot([], [], "o-", color=f"C{number}", label=legend)
-        for row, result in shown:
+        for row, name, result in shown:
             rounds, height = result.speedup(way), row + shift
             axes.plot([rounds.min(), rounds.max()], [height] * 2, color=f"C{number}")
             axes.plot(middle := float(np.median(rounds)), height, "o", color=f"C{number}")
-            place = (rounds.max(), height)
+            place = (max(rounds.max(), TARGETS[name] * (way == "baseline")), height)
             axes.annotate(f"{_figure(middle)}×", place, (8, 0), textcoords="offset points", va="center")
     targets = [TARGETS[name] for name in results]
     axes.plot(targets, np.arange(len(results)) - 0.16, "|", color="black", markersize=9, label="target")
