@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
+from numbers import Integral
 from types import ModuleType
 
 
@@ -18,6 +19,11 @@ def unknown(kind: str, name: object, choices: Iterable[object]) -> UlibError:
     hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
     listed = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
     return UlibError(f"Unknown {kind} {name!r}.{hint}" + (f" Choose from: {listed}." if names else ""))
+
+
+def check_whole(name: str, value: object, least: int) -> None:
+    if not isinstance(value, Integral) or value < least:
+        raise UlibError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 def require(module: str, extra: str) -> ModuleType:

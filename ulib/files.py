@@ -28,3 +28,9 @@ def write_atomically(path: Path, content: bytes) -> None:
         raise UlibError(
             f"Cannot write {path}: {error.strerror}. Choose a writable folder with space."
         ) from error
+
+
+def check_writable(folder: Path) -> None:
+    """Find out before costly work that its result could not be saved."""
+    write_atomically(probe := folder / ".writable", b"")
+    probe.unlink(missing_ok=True)

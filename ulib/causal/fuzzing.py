@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from ulib.causal.scorers import Meter, Scorer
 from ulib.causal.subgroups import parse_rule
 from ulib.causal.worlds import Limits, World
 from ulib.data.tables import find_column, read_table
-from ulib.errors import UlibError, unknown
+from ulib.errors import UlibError, check_whole, unknown
 from ulib.report import Report
 
 MAX_RIVALS = 20
@@ -232,9 +232,9 @@ def _graph(source: Graph, columns: list[str], target: str, label: str | None) ->
 def _check_numbers(
     budget: Any, tolerance: Any, seed: Any, alpha: Any, bounds: Any, edits: Any, strong: Any
 ) -> None:
-    for name, value, least in (("budget", budget, 1), ("seed", seed, 0), ("edits", edits, 0)):
-        if not isinstance(value, Integral) or value < least:
-            raise UlibError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    check_whole("budget", budget, 1)
+    check_whole("seed", seed, 0)
+    check_whole("edits", edits, 0)
     if np.shape(bounds) != (2,) or not np.isfinite(bounds).all() or bounds[0] >= bounds[1]:
         raise UlibError(f"bounds must be the lowest and the highest score, both finite, not {bounds!r}.")
     for name, value, most in (

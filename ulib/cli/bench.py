@@ -27,11 +27,9 @@ def bench(
     """
     from ulib.bench.suite import benchmark
     from ulib.bench.summary import markdown
-    from ulib.files import write_atomically
+    from ulib.files import check_writable
 
-    # Find out before minutes of timing that the report could not be saved.
-    write_atomically(probe := out / ".writable", b"")
-    probe.unlink()
+    check_writable(out)
     names = [name.strip() for name in only.split(",") if name.strip()]
     report = benchmark(device=device, only=names, rounds=rounds, tell=lambda text: typer.echo(text, err=True))
     typer.echo(markdown(report))

@@ -82,7 +82,7 @@ def fuzz(
     A URL is sent the token in ULIB_MODEL_TOKEN, if that is set.
     """
     from ulib import causal
-    from ulib.files import write_atomically
+    from ulib.files import check_writable
     from ulib.loading import load_object
 
     def load(name: str) -> Any:
@@ -90,10 +90,8 @@ def fuzz(
             return causal.Endpoint(name, batch_size=batch_size, timeout=timeout, retries=retries)
         return load_object(name)
 
-    # Find out before paying for queries that the report could not be saved.
     for folder in [out, *([save_suite.parent] if save_suite else [])]:
-        write_atomically(folder / ".writable", b"")
-        (folder / ".writable").unlink(missing_ok=True)
+        check_writable(folder)
     retrains = [load(name) for name in references or []]
     report = causal.fuzz(
         load(model),

@@ -64,7 +64,7 @@ class Backbone:
 
     def preview(self, data: Dataset) -> tuple[Dataset, Work]:
         """For `plan`: a stand-in for `features(data)`, made from a few images, and what all would cost."""
-        device, images = Compute.choose().device, self._images(data)[:_BATCH].numpy()
+        device, images = Compute.choose().local_device, self._images(data)[:_BATCH].numpy()
         start = clock(device)
         few = torch.from_numpy(_embed((self._trunk, device), images)["x"])
         work = Work("Images through the frozen backbone", len(data), (clock(device) - start) / len(few))

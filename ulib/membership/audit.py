@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import pandas as pd
@@ -17,7 +16,7 @@ from ulib import unlearning
 from ulib.data.dataset import Dataset
 from ulib.data.images import load_images
 from ulib.data.own import as_dataset, examples
-from ulib.errors import UlibError
+from ulib.errors import UlibError, check_whole
 from ulib.fleet import Compute, Fleet, Method
 from ulib.fleet.jobs import Train
 from ulib.membership import own_model
@@ -104,9 +103,8 @@ def audit(
     limits = Limits(
         auc_margin=auc_margin, max_tpr=max_tpr, min_models=min_models, accuracy_margin=accuracy_margin
     )
-    for name, value, least in (("shadows", shadows, 2), ("seed", seed, 0)):
-        if not isinstance(value, Integral) or value < least:
-            raise UlibError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    check_whole("shadows", shadows, 2)
+    check_whole("seed", seed, 0)
     compute = Compute.choose(device, workers, scheduler)
     model_factory, dataset = _matched(model_factory, data)
     model = own_model.build(model_factory)
@@ -147,7 +145,7 @@ def audit(
         dataset,
         design.test,
         clean_start,
-        "cpu" if compute.scheduler else compute.device,
+        compute.local_device,
     )
     report.parameters = {
         "method": methods[0].name,

@@ -4,7 +4,6 @@ import copy
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from torch import nn
 
 from ulib.data.dataset import Dataset
 from ulib.data.own import examples
-from ulib.errors import UlibError, unknown
+from ulib.errors import UlibError, check_whole, unknown
 from ulib.fleet import Compute, Fleet, Shadow, derive_seed
 from ulib.fleet.jobs import Train
 from ulib.fleet.readings import logit_confidence
@@ -80,15 +79,14 @@ def audit_model(
     """
     started = time.perf_counter()
     limits = Limits(auc_margin=auc_margin, max_tpr=max_tpr, accuracy_margin=accuracy_margin)
-    for name, value, least in (("references", references, _FEWEST_REFERENCES), ("seed", seed, 0)):
-        if not isinstance(value, Integral) or value < least:
-            raise UlibError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    check_whole("references", references, _FEWEST_REFERENCES)
+    check_whole("seed", seed, 0)
     if not isinstance(model, nn.Module) or not isinstance(before, nn.Module | None):
         raise UlibError(
             "model and before must be nn.Modules. Load saved weights into one with load_state_dict."
         )
     compute = Compute.choose(device, workers, scheduler)
-    here = "cpu" if compute.scheduler else compute.device
+    here = compute.local_device
     given = {"forget": forget, "retain": retain, "unseen": unseen}
     sets = {name: examples(each, name) for name, each in given.items()}
     model_factory = own_model.checked(model_factory, sets["retain"][0])
