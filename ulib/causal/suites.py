@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import os
-import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,13 +15,13 @@ import pandas as pd
 from ulib.causal.checks import Check
 from ulib.causal.records import Records, row_hashes
 from ulib.causal.scorers import Meter
+from ulib.data.npz import open_npz
 from ulib.errors import UlibError
 from ulib.files import write_atomically
 from ulib.report import Estimate, mean_interval
 
 FORMAT = 1
 File = str | os.PathLike[str]
-_MAX_BYTES = 2**30
 
 
 class Replay(NamedTuple):
@@ -193,18 +192,11 @@ def _write(file: File, about: dict[str, Any], arrays: dict[str, Any]) -> None:
 
 
 def _read(file: Path, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            if sum(part.file_size for part in archive.infolist()) > _MAX_BYTES:
-                raise ValueError("it unpacks to more than 1 GB")
-        with np.load(file, allow_pickle=False) as saved:
-            arrays = dict(saved)
+    advice = f"It is not the {kind} file of a ulib audit, or is damaged. Give another."
+    with open_npz(file, gigabytes=1, advice=advice) as saved:
+        arrays = dict(saved)
         about = json.loads(str(arrays.pop("about")))
         version, found = about["format"], about["kind"]
-    except OSError as error:
-        raise UlibError(f"Cannot read {file}: {error.strerror}.") from error
-    except Exception as error:  # zipfile, zlib, NumPy and json each have errors of their own
-        raise UlibError(f"{file} is not the {kind} file of a ulib audit ({error!r}).") from error
     if version != FORMAT:
         raise UlibError(f"{file} has format {version}, and this ulib reads format {FORMAT}. Upgrade ulib.")
     if found != kind:

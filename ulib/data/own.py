@@ -3,8 +3,6 @@
 import json
 import os
 import warnings
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +13,8 @@ import pandas as pd
 import torch
 
 from ulib.data.dataset import Dataset
-from ulib.data.photos import check_size, decode_images, images_by_class
+from ulib.data.npz import NO_OBJECTS, open_npz
+from ulib.data.photos import decode_images, images_by_class
 from ulib.data.tables import find_column, read_table
 from ulib.errors import UlibError
 
@@ -138,18 +137,9 @@ def _first(names: Sequence[str], wanted: Sequence[str]) -> str | None:
 
 
 def _from_arrays(file: Path) -> tuple[np.ndarray, np.ndarray]:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            check_size(file.name, sum(member.file_size for member in archive.infolist()))
-        with np.load(file, allow_pickle=False) as saved:
-            x, y = (_pooled(saved, names) for names in (_INPUT_NAMES, _LABEL_NAMES))
-    except UlibError:
-        raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UlibError(
-            f"Cannot read {file.name} ({error}). Save it with numpy.savez(path, x=x, y=y), as arrays of "
-            "numbers or strings: arrays of Python objects need pickle, which ulib never loads."
-        ) from error
+    advice = f"Save it with numpy.savez(path, x=x, y=y), as arrays of numbers or strings. {NO_OBJECTS}"
+    with open_npz(file, gigabytes=8, advice=advice) as saved:
+        x, y = (_pooled(saved, names) for names in (_INPUT_NAMES, _LABEL_NAMES))
     if x.ndim == 3:
         x = x[:, None]
     elif x.ndim == 4 and x.shape[3] in (1, 3) and x.shape[1] not in (1, 3):

@@ -20,7 +20,7 @@ _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 Result = TypeVar("Result")
 
 
-def check_size(name: str, size: int) -> None:
+def _check_size(name: str, size: int) -> None:
     if size > MAX_BYTES:
         raise UlibError(
             f"{name} takes {size / 2**30:,.1f} GB in memory, and the limit is {MAX_BYTES >> 30} GB. "
@@ -60,7 +60,7 @@ def decode_images(sources: Sequence[Path | bytes | None], name: str) -> np.ndarr
     size = _common_size([size for size, _ in headers], name)
     grey = all(Image.getmodebase(mode) == "L" and mode != "P" for _, mode in headers)
     shape = (len(sources), 1 if grey else 3, size[1], size[0])
-    check_size(name, int(np.prod(shape, dtype=float)))
+    _check_size(name, int(np.prod(shape, dtype=float)))
 
     def pixels(image: Image.Image) -> np.ndarray:
         image = ImageOps.exif_transpose(image)

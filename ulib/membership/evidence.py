@@ -2,8 +2,6 @@
 
 import io
 import os
-import zipfile
-import zlib
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -12,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ulib.data.npz import NO_OBJECTS, open_npz
 from ulib.errors import UlibError, unknown
 from ulib.files import write_atomically
 
@@ -19,7 +18,6 @@ OUT, RETAIN, FORGET, UNOBSERVED = 0, 1, 2, -1
 FORMAT = 1
 SIGNALS = ("logit", "log_prob", "score")
 MAX_CELLS = 30_000_000
-_MAX_BYTES = 8 * 2**30
 
 # m: models, e: examples, c: classes.
 _AXES = {
@@ -220,30 +218,11 @@ def _check_shape(name: str, array: np.ndarray, sizes: dict[str, int]) -> None:
 
 
 def _read_arrays(file: Path) -> dict[str, Any]:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-        if size > _MAX_BYTES:
-            raise ValueError(
-                f"it unpacks to {size / 2**30:.0f} GB, and the limit is {_MAX_BYTES // 2**30} GB"
-            )
-        with np.load(file, allow_pickle=False) as saved:
-            stored = {key.strip().lower(): key for key in saved.files}
-            known = [name for name in (*_AXES, "signal", "format") if name in stored]
-            arrays = {name: saved[stored[name]] for name in known}
-    except (
-        OSError,
-        ValueError,
-        EOFError,
-        MemoryError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
-        raise UlibError(
-            f"Cannot read {file} ({error}). Save it with numpy.savez, as arrays of numbers or strings: "
-            "arrays of Python objects need pickle, which ulib never loads."
-        ) from error
+    advice = f"Save it with numpy.savez, as arrays of numbers or strings. {NO_OBJECTS}"
+    with open_npz(file, gigabytes=8, advice=advice) as saved:
+        stored = {key.strip().lower(): key for key in saved}
+        known = [name for name in (*_AXES, "signal", "format") if name in stored]
+        arrays: dict[str, Any] = {name: saved[stored[name]] for name in known}
     version = np.ravel(arrays.pop("format", FORMAT)).tolist()
     if version != [FORMAT]:
         raise UlibError(f"{file} has format {version}, and this ulib reads format {FORMAT}. Upgrade ulib.")
