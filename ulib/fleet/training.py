@@ -77,6 +77,10 @@ def cosine(progress: float) -> float:
     return (1 + math.cos(math.pi * progress)) / 2
 
 
+def warm_cosine(progress: float) -> float:
+    return min(0.1 + 9 * progress, 1) * cosine(progress)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     """Training by SGD with momentum 0.9: a warm-up over the first tenth, then cosine decay.
@@ -96,6 +100,4 @@ class Recipe:
 
     def __call__(self, model: nn.Module, loader: Loader) -> nn.Module:
         optimizer = sgd(model, self.lr, weight_decay=self.weight_decay)
-        return descend(
-            model, optimizer, loader, epochs=self.epochs, rate=lambda t: min(0.1 + 9 * t, 1) * cosine(t)
-        )
+        return descend(model, optimizer, loader, epochs=self.epochs, rate=warm_cosine)

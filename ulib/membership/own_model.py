@@ -17,7 +17,7 @@ from ulib.fleet import Loader, Recipe, derive_seed
 from ulib.fleet.jobs import Train
 from ulib.fleet.readings import read_classifier
 from ulib.fleet.seeds import seeded
-from ulib.fleet.training import adam, cosine, descend
+from ulib.fleet.training import adam, descend, warm_cosine
 from ulib.report import Report, mean_interval
 from ulib.report.results import INCONCLUSIVE, PASS
 
@@ -32,10 +32,7 @@ class AdamRecipe(Recipe):
     """Adam, which unlike SGD trains most models at one rate, however their inputs are scaled."""
 
     def __call__(self, model: nn.Module, loader: Loader) -> nn.Module:
-        def rate(progress: float) -> float:
-            return min(0.1 + 9 * progress, 1) * cosine(progress)
-
-        return descend(model, adam(model, self.lr), loader, epochs=self.epochs, rate=rate)
+        return descend(model, adam(model, self.lr), loader, epochs=self.epochs, rate=warm_cosine)
 
 
 def build(factory: Factory, number: int = 0) -> nn.Module:

@@ -12,7 +12,7 @@ from scipy import stats
 
 from ulib.membership.decisions import Decisions
 from ulib.membership.offline import offline_lira, offline_rmia
-from ulib.membership.verdict import CONTROL, FAILED, MET, UNDECIDED, Limits, Verdict
+from ulib.membership.verdict import CONTROL, FAILED, MET, UNDECIDED, Limits, Verdict, headline
 from ulib.report import color
 from ulib.report.results import INCONCLUSIVE, LEAK, PASS
 
@@ -119,7 +119,7 @@ def judge_records(
     listed, unseen = int((records.truth == 1).sum()), int((records.truth == 0).sum())
     rules: list[tuple[str, str, str, str, str]] = []
     for name, game in games.items():
-        leak, measured = _leaks(records, name, game, limits), _measured(game)
+        leak, measured = _leaks(records, name, game, limits), headline(game)
         needs = "no leak" if name == "lira_two_sided" else str(limits)
         if leak:
             outcome = FAILED
@@ -158,7 +158,7 @@ def judge_records(
         (
             CONTROL,
             "a leak before unlearning",
-            _measured(control[(caught or ["lira_offline"])[0]]),
+            headline(control[(caught or ["lira_offline"])[0]]),
             bool(caught),
             blind,
         ),
@@ -181,16 +181,12 @@ def judge_records(
     else:
         verdict = PASS
         reasons = [
-            f"{name} stays inside the limits: {_measured(games[name])}." for name in ("lira_offline", "rmia")
+            f"{name} stays inside the limits: {headline(games[name])}." for name in ("lira_offline", "rmia")
         ]
         reasons.append(
             "PASS means that these attacks found nothing in the list as a whole. It is not a guarantee."
         )
     return Verdict(verdict, reasons, table.drop(columns="reason"), dict(games))
-
-
-def _measured(game: Decisions) -> str:
-    return f"AUC {game.auc():.3f}, TPR at 1% FPR {game.tpr(0.01):.1%}"
 
 
 def _more(game: Decisions, limits: Limits, listed: int, unseen: int) -> str:

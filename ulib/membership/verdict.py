@@ -155,7 +155,7 @@ def decide(
         return _verdict(INCONCLUSIVE, unmet, rules, played)
     reasons = [
         *(f"{rule.rule} stays inside the limits: {rule.measured}." for rule in main),
-        f"Before unlearning, the privacy game does find a leak: {_measured(played[CONTROL])}.",
+        f"Before unlearning, the privacy game does find a leak: {headline(played[CONTROL])}.",
         "PASS means that these attacks found nothing at this power. It is not a guarantee.",
     ]
     if left_out := played["ruli_privacy"].left_out:
@@ -167,12 +167,12 @@ def _verdict(verdict: str, reasons: list[str], rules: list[_Rule], games: dict[s
     return Verdict(verdict, reasons, pd.DataFrame(rules).drop(columns="reason"), games)
 
 
-def _measured(decisions: Decisions) -> str:
+def headline(decisions: Decisions) -> str:
     return f"AUC {decisions.auc():.3f}, TPR at 1% FPR {decisions.tpr(_FPR):.1%}"
 
 
 def _game_rule(name: str, decisions: Decisions, limits: Limits) -> _Rule:
-    measured, place = _measured(decisions), limits.place(decisions)
+    measured, place = headline(decisions), limits.place(decisions)
     reason = f"{_MEANING[name]}: {name} has {measured}, outside the limits ({limits})."
     if place == UNDECIDED:
         reason = f"{name} has {measured}: neither inside nor outside the limits ({limits}). "
@@ -183,7 +183,7 @@ def _game_rule(name: str, decisions: Decisions, limits: Limits) -> _Rule:
 
 
 def _control_rule(decisions: Decisions, limits: Limits) -> _Rule:
-    measured, place = _measured(decisions), limits.place(decisions)
+    measured, place = headline(decisions), limits.place(decisions)
     reason = (
         f"The attack shows no clear leak even in the original models ({measured}), so doing nothing "
         "could pass. Audit examples that the models memorize, or train for longer."
@@ -195,7 +195,7 @@ def _control_rule(decisions: Decisions, limits: Limits) -> _Rule:
 
 
 def _transfer_rule(decisions: Decisions) -> _Rule:
-    found, measured = decisions.auc().low > 0.5 or decisions.tpr(_FPR).low > _FPR, _measured(decisions)
+    found, measured = decisions.auc().low > 0.5 or decisions.tpr(_FPR).low > _FPR, headline(decisions)
     reason = (
         f"lira_transfer is above chance ({measured}): some forgotten examples still look as they did when "
         "trained on. Check that the method handles every request; more shadows rarely clear this."
