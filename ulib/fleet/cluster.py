@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import torch
 
 from ulib.errors import UlibError, require
-from ulib.fleet.dispatch import as_finished, holds, keep, packer, token_of, work
+from ulib.fleet.dispatch import as_finished, holds, keep, work
+from ulib.fleet.packing import Shipment
 from ulib.fleet.training import uses_bfloat16
 
 _SECONDS_TO_CONNECT = 10
@@ -156,19 +157,18 @@ class Cluster:
         self, function: Callable[[Any, Any], Any], shared: Any, jobs: Sequence[Any], device: str
     ) -> Iterator[tuple[int, Any]]:
         """As `Compute.map`. Dask runs a job again if its worker dies."""
-        pack = packer()
-        packed = pack(shared)
-        token, staffed = token_of(packed), time.monotonic()
+        shipment = Shipment(shared)
+        token, staffed = shipment.token, time.monotonic()
 
         def deliver() -> None:
             answers = self.client.run(holds, token, on_error="ignore")
             if lacking := [worker for worker, held in answers.items() if not held]:
-                self.client.run(keep, token, packed, workers=lacking, on_error="ignore")
+                self.client.run(keep, token, shipment.packed, workers=lacking, on_error="ignore")
 
         def submit(position: int, again: bool) -> Future[Any]:
             if again or position == 0:
                 deliver()
-            task = pack((function, jobs[position]))
+            task = shipment.pack((function, jobs[position]))
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")  # a model's weights, sent once
                 return _Pending(self.client.submit(_work, token, task, self.machine, device, pure=False))

@@ -1,24 +1,17 @@
 """How a job is handed to a worker and run there, on this machine or another."""
 
 import ctypes
-import hashlib
-import pickle
 import platform
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, suppress
 from functools import cache, cached_property
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import torch
-
-from ulib.errors import UlibError
-from ulib.fleet.fingerprint import module_installed
 
 _KEPT = 3  # a study goes back and forth between a few fleets
 _SECONDS_BETWEEN_CHECKS = 2
@@ -53,42 +46,6 @@ def run_job(function: Callable[[Any, Any], Any], shared: Any, job: Any, device: 
             undo.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)
             torch.backends.cudnn.deterministic = True
         return function(shared, job)
-
-
-def packer() -> Callable[[Any], bytes]:
-    """A pickler that puts the code of the user's modules inside.
-
-    A worker on another machine cannot import them, and one on this machine may hold an older version.
-    """
-    own = [
-        module
-        for name, module in list(sys.modules.items())
-        if name not in cloudpickle.list_registry_pickle_by_value()
-        and name.partition(".")[0] != "ulib"
-        and not module_installed(name)
-        and getattr(module, "__name__", None) == name
-        and Path(getattr(module, "__file__", None) or "").is_absolute()
-    ]
-
-    def pack(item: Any) -> bytes:
-        with suppress(TypeError, pickle.PicklingError), ExitStack() as undo:
-            for module in own:
-                cloudpickle.register_pickle_by_value(module)
-                undo.callback(cloudpickle.unregister_pickle_by_value, module)
-            return cloudpickle.dumps(item)
-        try:  # their code uses a global such as an open file, so the worker must import it after all
-            return cloudpickle.dumps(item)
-        except (TypeError, pickle.PicklingError) as error:
-            raise UlibError(
-                f"This work cannot be sent to a worker ({error}). Create that object inside the function "
-                "that uses it, or use one local worker."
-            ) from error
-
-    return pack
-
-
-def token_of(packed: bytes) -> str:
-    return hashlib.sha256(packed).hexdigest()
 
 
 def holds(token: str) -> bool:

@@ -7,7 +7,7 @@ import os
 import sys
 import types
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,6 +43,7 @@ def fingerprint(*items: Any) -> Fingerprint:
     return Fingerprint(walk.digest.hexdigest(), walk.durable)
 
 
+@cache
 def _installed(file: str | None) -> bool:
     if file is None or file.startswith("<frozen"):
         return True

@@ -11,7 +11,8 @@ import torch
 
 from ulib.errors import UlibError
 from ulib.fleet.cluster import connect, devices_here
-from ulib.fleet.dispatch import as_finished, keep, packer, run_job, token_of, work
+from ulib.fleet.dispatch import as_finished, keep, run_job, work
+from ulib.fleet.packing import Shipment
 from ulib.fleet.training import uses_bfloat16
 
 Job = TypeVar("Job")
@@ -92,13 +93,11 @@ class Compute:
     ) -> Iterator[tuple[int, Result]]:
         # loky starts fresh interpreters without running the main script again, on every system.
         pool = loky.get_reusable_executor(max_workers=self.workers, timeout=300, env=_SETTINGS)
-        pack = packer()
-        packed = pack(shared)
-        token = token_of(packed)
+        shipment = Shipment(shared)
 
         def submit(position: int, again: bool) -> Future[Result]:
-            task = pack((function, jobs[position]))
-            return pool.submit(_work, token, packed if again else None, task, self.device)
+            task = shipment.pack((function, jobs[position]))
+            return pool.submit(_work, shipment.token, shipment.packed if again else None, task, self.device)
 
         return as_finished(
             submit, len(jobs), lambda: self.workers, lambda _: pool.shutdown(wait=False, kill_workers=True)
