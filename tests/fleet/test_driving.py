@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from ulib.errors import UlibError
-from ulib.fleet import Compute, Scenario, drive, driving, driving_policy
+from ulib.fleet import Compute, Scenario, drive, driving_policy
+from ulib.fleet.models import driving
 
 pytest.importorskip("highway_env")
 SHORT = {"seconds": 6, "vehicles": 5}

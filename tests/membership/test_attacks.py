@@ -17,10 +17,10 @@ from ulib.membership import (
     offline_lira,
     play,
 )
-from ulib.membership.attacks import ATTACKS
-from ulib.membership.holdout import hold_out
-from ulib.membership.logistic import log_odds
-from ulib.membership.offline import offline_rmia
+from ulib.membership.attacks.games import ATTACKS
+from ulib.membership.attacks.holdout import hold_out
+from ulib.membership.attacks.logistic import log_odds
+from ulib.membership.attacks.offline import offline_rmia
 
 HALF = np.sqrt(0.5)  # ±HALF has a sample deviation of 1
 

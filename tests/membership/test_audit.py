@@ -9,9 +9,9 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import TensorDataset
 
 import ulib
-from ulib.data.own import as_dataset
+from ulib.data.user_data import as_dataset
 from ulib.membership import FORGET, OUT, RETAIN
-from ulib.membership.audit_design import deal
+from ulib.membership.design.deal import deal
 from ulib.membership.own_model import check_start
 
 # Noisy labels can only be memorized, so even a tiny network leaks.

@@ -7,7 +7,7 @@ from torch.utils.data import Subset, TensorDataset
 
 import ulib
 from ulib.membership import Limits
-from ulib.membership.records import Records, judge_records
+from ulib.membership.one_model import Records, judge_records
 
 GENERATOR = torch.Generator().manual_seed(0)
 X = torch.randn(3600, 40, generator=GENERATOR)

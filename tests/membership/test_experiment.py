@@ -117,7 +117,7 @@ def test_tuning_does_not_buy_privacy_with_a_ruined_model(monkeypatch):
         gap, accuracy = (0.4, 0.2) if outcome.method.settings.get("factor", 1) else (0.0, 0.01)
         return {"attack_gap": gap, "accuracy": accuracy, "cost": gap + 1 - accuracy}
 
-    monkeypatch.setattr("ulib.membership.tuning._scores", weak_and_leaky)
+    monkeypatch.setattr("ulib.membership.design.tuning._scores", weak_and_leaky)
     scale.search_space = {"factor": [0.0]}
     tuning = tune(build(load_images("digits"), 3, 1), [scale], trials=2)
     assert tuning.trials["cost"].idxmin() == 1

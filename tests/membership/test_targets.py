@@ -9,7 +9,7 @@ from ulib import UlibError
 from ulib.data import load_images
 from ulib.fleet import Fleet, Recipe, model_factory
 from ulib.membership import FORGET, OUT, RETAIN, Experiment, Schedule, play, target_settings, vulnerability
-from ulib.membership.targets import separation
+from ulib.membership.design.targets import separation
 
 COUNT = 30
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 
 from ulib.membership import FORGET, Decisions, UpdateLeak, update_leakage
-from ulib.membership.update_leak import attack_inputs
+from ulib.membership.attacks.update_leak import attack_inputs
 
 
 def with_posteriors(evidence, before, after):

@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 from ulib import UlibError
 from ulib.data import Dataset, load_text
 from ulib.fleet import Fleet, LanguageModel, Loader, TextRecipe, read_span
-from ulib.fleet.text import span_log_probs
+from ulib.fleet.models.text import span_log_probs
 from ulib.membership import FORGET, OUT, Experiment, Schedule, play
 from ulib.unlearning import text_method
 from ulib.unlearning.text import npo_loss

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 
 from ulib.fleet import Loader
 from ulib.fleet.jobs import Setup
-from ulib.fleet.vision import ChannelsLast, FlattenPixels
+from ulib.fleet.models.vision import ChannelsLast, FlattenPixels
 
 
 class _Images(torch.utils.data.Dataset[tuple[Tensor, int]]):

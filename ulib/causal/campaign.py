@@ -13,7 +13,7 @@ from ulib.causal.routes import TOTAL, Route, partition
 from ulib.causal.suites import Suite
 from ulib.causal.worlds import Stream, World
 from ulib.errors import UlibError
-from ulib.report.results import LEAK
+from ulib.report.verdict import LEAK
 
 _REPEATED_ROWS = 32
 _RULES, _LEADING_PROXIES = 5, 5

@@ -14,7 +14,7 @@ from ulib.causal.scorers import Meter
 from ulib.causal.sequences import ConfidenceSequence
 from ulib.causal.worlds import CHUNK, Probes, Stream
 from ulib.report import Estimate
-from ulib.report.results import INCONCLUSIVE, LEAK, PASS
+from ulib.report.verdict import INCONCLUSIVE, LEAK, PASS
 
 ALL = "all"
 KEPT_PROBES = 512

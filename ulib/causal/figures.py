@@ -16,7 +16,7 @@ from ulib.causal.checks import overall
 from ulib.causal.routes import DIRECT, ENTRY, FIRST_HOP, SINGLE
 from ulib.causal.tables import ranked
 from ulib.report import Estimate, Picture, color
-from ulib.report.results import INCONCLUSIVE, LEAK, PASS
+from ulib.report.verdict import INCONCLUSIVE, LEAK, PASS
 
 _MODEL = "\0model"
 _ONWARD, _OTHER = "onward from a leak", "other edge"

@@ -11,7 +11,7 @@ from ulib.causal.checks import ALL, Check, overall
 from ulib.causal.routes import DIRECT, SINGLE, count_paths
 from ulib.causal.structure import difference
 from ulib.report import Report
-from ulib.report.results import INCONCLUSIVE, LEAK, PASS
+from ulib.report.verdict import INCONCLUSIVE, LEAK, PASS
 
 _LEAKS_LISTED = 5
 

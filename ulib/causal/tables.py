@@ -11,7 +11,7 @@ from ulib.causal.checks import ALL, Check, overall
 from ulib.causal.routes import TOTAL, partition
 from ulib.causal.structure import difference
 from ulib.report import Estimate
-from ulib.report.results import INCONCLUSIVE, LEAK
+from ulib.report.verdict import INCONCLUSIVE, LEAK
 
 Row = dict[str, Any]
 _UNDEFINED = Estimate(status="undefined")

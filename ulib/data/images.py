@@ -61,7 +61,7 @@ def load_images(name: str) -> Dataset:
     if (known := name.replace("-", "_")) in _COPIES:
         return _from_parquet(known, _COPIES[known])
     if Path(name).expanduser().exists():
-        from ulib.data.own import read_dataset
+        from ulib.data.user_data import read_dataset
 
         return read_dataset(Path(name).expanduser())
     raise UlibError(f"{unknown('dataset', name, ['digits', *_COPIES])} Or give the path of a file or folder.")

@@ -1,15 +1,15 @@
 """Models, and training many of them at once."""
 
 from ulib.fleet.caching import cached_map
-from ulib.fleet.driving import Episodes, Scenario, drive, driving_policy
 from ulib.fleet.fleet import Fleet
 from ulib.fleet.jobs import Context, Method, Shadow
 from ulib.fleet.loader import Loader
-from ulib.fleet.pretrained import Backbone
+from ulib.fleet.models.driving import Episodes, Scenario, drive, driving_policy
+from ulib.fleet.models.pretrained import Backbone
+from ulib.fleet.models.text import LanguageModel, TextRecipe, read_span
+from ulib.fleet.models.vision import model_factory
 from ulib.fleet.seeds import derive_seed
-from ulib.fleet.text import LanguageModel, TextRecipe, read_span
 from ulib.fleet.training import Recipe
-from ulib.fleet.vision import model_factory
 from ulib.fleet.workers import Compute
 
 __all__ = [

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 from torch.nn.functional import batch_norm, conv2d
 
-from ulib.fleet.vision import ChannelsLast, FlattenPixels
+from ulib.fleet.models.vision import ChannelsLast, FlattenPixels
 
 # Layers that draw no random numbers and keep each model's examples apart under vmap.
 _ELEMENTWISE = (nn.ReLU, nn.GELU, nn.Tanh, nn.Identity)

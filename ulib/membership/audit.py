@@ -15,18 +15,18 @@ from torch import nn
 from ulib import unlearning
 from ulib.data.dataset import Dataset
 from ulib.data.images import load_images
-from ulib.data.own import as_dataset, examples
+from ulib.data.user_data import as_dataset, examples
 from ulib.errors import UlibError, check_whole
 from ulib.fleet import Compute, Fleet, Method
 from ulib.fleet.jobs import Train
 from ulib.membership import own_model
-from ulib.membership.attack_report import attack
-from ulib.membership.audit_design import deal
-from ulib.membership.experiment import Experiment, Outcome
-from ulib.membership.tuning import tune
+from ulib.membership.design.deal import deal
+from ulib.membership.design.experiment import Experiment, Outcome
+from ulib.membership.design.tuning import tune
+from ulib.membership.report.attack import attack
 from ulib.membership.verdict import Limits
 from ulib.report import Estimate, Picture, Report, color, label
-from ulib.report.results import INCONCLUSIVE, LEAK
+from ulib.report.verdict import INCONCLUSIVE, LEAK
 
 Unlearn = str | Callable[..., Any] | Method
 _TRIALS, _TUNING_SHADOWS = 12, 6

@@ -14,15 +14,15 @@ from scipy.stats import chi2_contingency
 from torch import nn
 
 from ulib.data.dataset import Dataset
-from ulib.data.own import examples
+from ulib.data.user_data import examples
 from ulib.errors import UlibError, check_whole, unknown
 from ulib.fleet import Compute, Fleet, Shadow, derive_seed
 from ulib.fleet.jobs import Train
 from ulib.fleet.readings import logit_confidence
 from ulib.membership import own_model
-from ulib.membership.attack_figures import draw_intervals
 from ulib.membership.decisions import Decisions
-from ulib.membership.records import Records, draw_records, judge_records
+from ulib.membership.one_model import Records, draw_records, judge_records
+from ulib.membership.report.figures import draw_intervals
 from ulib.membership.verdict import CONTROL, Limits
 from ulib.report import Estimate, Picture, Report, mean_interval
 

@@ -9,9 +9,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ulib.errors import UlibError, unknown
-from ulib.membership.clustered import share_interval, two_way_margin
+from ulib.membership.attacks.holdout import group_codes
 from ulib.membership.evidence import positions
-from ulib.membership.holdout import group_codes
+from ulib.membership.intervals import share_interval, two_way_margin
 from ulib.report import Estimate
 
 _FPRS = {"tpr@0.1%": 0.001, "tpr@1%": 0.01, "tpr@5%": 0.05}

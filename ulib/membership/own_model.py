@@ -19,7 +19,7 @@ from ulib.fleet.readings import read_classifier
 from ulib.fleet.seeds import seeded
 from ulib.fleet.training import adam, descend, warm_cosine
 from ulib.report import Report, mean_interval
-from ulib.report.results import INCONCLUSIVE, PASS
+from ulib.report.verdict import INCONCLUSIVE, PASS
 
 Factory = Callable[[], nn.Module]
 _STEPS = 600

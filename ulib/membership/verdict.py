@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from ulib.errors import UlibError
-from ulib.membership.attacks import play
+from ulib.membership.attacks.games import play
+from ulib.membership.attacks.holdout import MissingInput
 from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import Evidence
-from ulib.membership.holdout import MissingInput
 from ulib.report import Estimate
-from ulib.report.results import INCONCLUSIVE, LEAK, PASS
+from ulib.report.verdict import INCONCLUSIVE, LEAK, PASS
 
 CONTROL = "original_control"
 MET, FAILED, UNDECIDED = "met", "failed", "undecided"

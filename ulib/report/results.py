@@ -22,9 +22,9 @@ from ulib.errors import UlibError
 from ulib.files import write_atomically
 from ulib.report.claims import Claim, claims_table
 from ulib.report.display import STYLE, png, table_html
+from ulib.report.verdict import PASS
 
 FORMAT = 1
-PASS, LEAK, INCONCLUSIVE = "PASS", "LEAK", "INCONCLUSIVE"
 MEASURES = ["metric", "value", "low", "high", "status"]
 _ROWS_SHOWN = 100
 

@@ -11,7 +11,7 @@ from torch.nn.functional import softplus
 from ulib.errors import UlibError, unknown
 from ulib.fleet.jobs import Method
 from ulib.fleet.loader import Loader
-from ulib.fleet.text import TextRecipe, adamw, linear_decay, span_log_probs, token_loss
+from ulib.fleet.models.text import TextRecipe, adamw, linear_decay, span_log_probs, token_loss
 from ulib.fleet.training import descend
 from ulib.unlearning.catalogue import method
 

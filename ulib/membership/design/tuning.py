@@ -10,9 +10,9 @@ import pandas as pd
 from ulib import unlearning
 from ulib.errors import UlibError
 from ulib.fleet import Method
+from ulib.membership.attacks.logistic import logistic_accuracy
+from ulib.membership.design.experiment import Experiment, Methods, Outcome
 from ulib.membership.evidence import FORGET, OUT
-from ulib.membership.experiment import Experiment, Methods, Outcome
-from ulib.membership.logistic import logistic_accuracy
 from ulib.report import progress
 
 if TYPE_CHECKING:

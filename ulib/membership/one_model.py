@@ -10,11 +10,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import stats
 
+from ulib.membership.attacks.offline import offline_lira, offline_rmia
 from ulib.membership.decisions import Decisions
-from ulib.membership.offline import offline_lira, offline_rmia
 from ulib.membership.verdict import CONTROL, FAILED, MET, UNDECIDED, Limits, Verdict, headline
 from ulib.report import color
-from ulib.report.results import INCONCLUSIVE, LEAK, PASS
+from ulib.report.verdict import INCONCLUSIVE, LEAK, PASS
 
 FEWEST_RECORDS = 200
 _THRESHOLDS = {"lira_offline": math.log(0.5), "rmia": 0.5, "lira_two_sided": float(stats.norm.ppf(0.75))}

@@ -9,8 +9,8 @@ import numpy as np
 from ulib.data.dataset import Dataset
 from ulib.errors import UlibError, unknown
 from ulib.fleet import derive_seed
+from ulib.membership.design.schedule import Schedule
 from ulib.membership.evidence import FORGET, OUT
-from ulib.membership.schedule import Schedule
 
 _TARGETS, _TEST_ROWS, _VALIDATION_ROWS, _FEWEST_ROWS = 1200, 2000, 1000, 30
 

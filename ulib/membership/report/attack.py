@@ -13,13 +13,13 @@ import pandas as pd
 
 from ulib.errors import UlibError
 from ulib.kernels.device import kernel_device
-from ulib.membership.attack_figures import draw_epsilon, draw_intervals, draw_rocs
-from ulib.membership.attacks import ATTACKS, play
+from ulib.membership.attacks.epsilon import per_example_epsilon
+from ulib.membership.attacks.games import ATTACKS, play
+from ulib.membership.attacks.holdout import MissingInput
+from ulib.membership.attacks.update_leak import update_leakage
 from ulib.membership.decisions import Decisions
-from ulib.membership.epsilon import per_example_epsilon
 from ulib.membership.evidence import Evidence
-from ulib.membership.holdout import MissingInput
-from ulib.membership.update_leak import update_leakage
+from ulib.membership.report.figures import draw_epsilon, draw_intervals, draw_rocs
 from ulib.membership.verdict import Limits, decide
 from ulib.report import Picture, Report
 

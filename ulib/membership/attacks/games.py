@@ -8,11 +8,11 @@ import numpy as np
 
 from ulib.errors import UlibError, unknown
 from ulib.kernels.kde import Windows, kde_log_ratio
-from ulib.membership import offline
+from ulib.membership.attacks import offline
+from ulib.membership.attacks.holdout import FLOOR, MissingInput, group_codes, hold_out, standardise
+from ulib.membership.attacks.logistic import cross_fitted_log_odds, log_odds, loss_of
 from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import FORGET, OUT, RETAIN, Evidence
-from ulib.membership.holdout import FLOOR, MissingInput, group_codes, hold_out, standardise
-from ulib.membership.logistic import cross_fitted_log_odds, log_odds, loss_of
 
 _SCOTT_ALONE_FROM = 8
 

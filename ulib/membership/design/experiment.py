@@ -12,8 +12,8 @@ from ulib.fleet import Fleet, Method
 from ulib.fleet.jobs import Read
 from ulib.fleet.readings import read_classifier, read_posteriors
 from ulib.fleet.store import Arrays
+from ulib.membership.design.schedule import Schedule
 from ulib.membership.evidence import FORGET, RETAIN, Evidence
-from ulib.membership.schedule import Schedule
 from ulib.report import Estimate, Work, label, mean_interval
 
 Methods = Iterable[str | Callable[..., Any] | Method]

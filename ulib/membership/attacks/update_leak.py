@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ulib.errors import unknown
-from ulib.membership.attacks import decisions_on
+from ulib.membership.attacks.games import decisions_on
+from ulib.membership.attacks.holdout import MissingInput, group_codes
 from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import FORGET, OUT, Evidence
-from ulib.membership.holdout import MissingInput, group_codes
 from ulib.report import Estimate
 
 FEATURES = ("concat", "sorted_concat", "difference", "sorted_difference", "distance")

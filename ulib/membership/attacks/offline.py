@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 from scipy.special import log_expit, log_ndtr
 
 from ulib.errors import UlibError
-from ulib.membership.holdout import FEWEST, FLOOR, MissingInput, standardise
+from ulib.membership.attacks.holdout import FEWEST, FLOOR, MissingInput, standardise
 
 PER_EXAMPLE_FROM = 64  # with fewer models, an example's own variance is too noisy to help
 

@@ -6,7 +6,7 @@ import pandas as pd
 from ulib.errors import UlibError
 from ulib.fleet import Shadow, derive_seed
 from ulib.fleet.history import confidence_by_epoch
-from ulib.membership.experiment import Experiment
+from ulib.membership.design.experiment import Experiment
 
 
 def difficulty(experiment: Experiment, *, candidates: int) -> pd.Series:

@@ -10,10 +10,10 @@ import pandas as pd
 from ulib.errors import UlibError, unknown
 from ulib.fleet import derive_seed
 from ulib.fleet.readings import read_classifier
+from ulib.membership.attacks.holdout import FEWEST, FLOOR
+from ulib.membership.design.experiment import Experiment
+from ulib.membership.design.schedule import Schedule
 from ulib.membership.evidence import OUT
-from ulib.membership.experiment import Experiment
-from ulib.membership.holdout import FEWEST, FLOOR
-from ulib.membership.schedule import Schedule
 
 # The groups that each setting forgets, and those that it scores.
 _VULNERABLE = ("rare", "common")

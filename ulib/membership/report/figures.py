@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from ulib.membership.attacks.epsilon import Epsilons
 from ulib.membership.decisions import Decisions
-from ulib.membership.epsilon import Epsilons
-from ulib.membership.roc import plot_roc
+from ulib.membership.report.roc import plot_roc
 from ulib.membership.verdict import CONTROL, Limits
 from ulib.report import color, label
 

@@ -13,8 +13,8 @@ import pandas as pd
 import torch
 
 from ulib.data.dataset import Dataset
+from ulib.data.image_files import decode_images, images_by_class
 from ulib.data.npz import NO_OBJECTS, open_npz
-from ulib.data.photos import decode_images, images_by_class
 from ulib.data.tables import find_column, read_table
 from ulib.errors import UlibError
 

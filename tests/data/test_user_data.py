@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 from torch.utils.data import Dataset, Subset, TensorDataset
 
-from ulib.data import photos
+from ulib.data import image_files
 from ulib.data.images import load_images
-from ulib.data.own import as_dataset, read_dataset
+from ulib.data.user_data import as_dataset, read_dataset
 from ulib.errors import UlibError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 5, 4, 3), dtype=np.uint8)
@@ -65,7 +65,7 @@ def test_bad_folders_are_refused(tmp_path, monkeypatch):
         read_dataset(write(tmp_path, {"0.png": png(PIXELS[0]), "cat/0.png": png(PIXELS[0])}))
     with pytest.raises(UlibError, match=r"cut\.png is not a readable image"):
         read_dataset(write(tmp_path, {"dog/cut.png": png(PIXELS[0])[:60]}))
-    monkeypatch.setattr(photos, "MAX_BYTES", 100)
+    monkeypatch.setattr(image_files, "MAX_BYTES", 100)
     with pytest.raises(UlibError, match="the limit is"):
         read_dataset(tmp_path)
 

@@ -1,0 +1,1 @@
+"""Attacks, each a function of arrays."""
