@@ -1,14 +1,16 @@
 """Estimates with intervals, the claims they decide, and how both are shown."""
 
-from ulib.report.claims import Claim, claims_table, judge
-from ulib.report.display import color, label, say, show, use_style, wide_table
+from ulib.report.claims import Claim, Claims, claims_table, judge
+from ulib.report.display import color, label, listed, say, show, use_style, wide_table
 from ulib.report.intervals import Estimate, mean_interval
 from ulib.report.planning import Work, plan
+from ulib.report.plots import plot_intervals
 from ulib.report.progress import progress
 from ulib.report.results import Picture, Report, publish
 
 __all__ = [
     "Claim",
+    "Claims",
     "Estimate",
     "Picture",
     "Report",
@@ -17,8 +19,10 @@ __all__ = [
     "color",
     "judge",
     "label",
+    "listed",
     "mean_interval",
     "plan",
+    "plot_intervals",
     "progress",
     "publish",
     "say",

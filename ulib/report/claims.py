@@ -1,10 +1,11 @@
 """A paper's statements, and whether our intervals bear them out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 
 import pandas as pd
 
+from ulib.report.display import listed
 from ulib.report.intervals import Estimate
 
 STATUSES = ("reproduced", "not_reproduced", "inconclusive")
@@ -39,6 +40,40 @@ def judge(estimates: Estimate | list[Estimate], *, above: float = 0.0, need: str
     if estimates and confirm(holds):
         return "reproduced"
     return "not_reproduced" if estimates and refute(fails) else "inconclusive"
+
+
+class Claims(list[Claim]):
+    """A chapter's claims, which `add` judges one at a time. `prefix` starts each id, `paper` each source."""
+
+    def __init__(self, prefix: str, paper: str) -> None:
+        self.prefix, self.paper = prefix, paper
+
+    def add(
+        self,
+        name: str,
+        where: str,
+        statement: str,
+        rule: str,
+        estimates: Mapping[str, Estimate],
+        *,
+        above: float = 0.0,
+        need: str = "all",
+        spec: str = "+.3f",
+        **fields: str,
+    ) -> Claim:
+        """Judge a claim by its named estimates and keep it, in place of an earlier one of that name.
+
+        Args:
+            where: The place in the paper.
+            above: What `all` or `any` of the estimates, as `need` says, must exceed.
+            spec: The format of the estimates, which are listed as `ours`.
+            fields: More fields of `Claim`, such as `published`, or an `ours` or `status` of your own.
+        """
+        status = judge(list(estimates.values()), above=above, need=need)
+        found = {"source": f"{self.paper} {where}", "ours": listed(estimates, spec), "status": status}
+        claim = Claim(id=f"{self.prefix}_{name}", statement=statement, rule=rule, **found | fields)
+        self[:] = {kept.id: kept for kept in [*self, claim]}.values()
+        return claim
 
 
 def claims_table(claims: Iterable[Claim]) -> pd.DataFrame:

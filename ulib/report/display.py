@@ -4,12 +4,12 @@ import base64
 import html
 import io
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
-from cycler import cycler
 from matplotlib.figure import Figure
 
 from ulib.report.intervals import Estimate
@@ -55,25 +55,29 @@ _LOOKS = {
     "INCONCLUSIVE": ("INCONCLUSIVE", GREY),
 }
 
-STYLE: dict[Any, Any] = {
-    "axes.prop_cycle": cycler(color=PALETTE),
+_STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.titlesize": 11,
     "grid.color": "#E8E8E8",
     "figure.figsize": (7.5, 3.8),
     "figure.constrained_layout.use": True,
-    "font.size": 10,
     "legend.frameon": False,
-    "legend.fontsize": 9,
 }
 
 
 def use_style() -> None:
     """Give this notebook's figures the book's style."""
-    mpl.rcParams.update(STYLE)
+    import seaborn as sns
+
+    sns.set_theme("paper", "whitegrid", PALETTE, "DejaVu Sans", font_scale=1.08, color_codes=False, rc=_STYLE)
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Draw in the book's style and leave the user's own alone. Names from their files are not read as TeX."""
+    with mpl.rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False}):
+        use_style()
+        yield
 
 
 def color(name: str) -> str:
@@ -84,6 +88,12 @@ def color(name: str) -> str:
 def label(name: str) -> str:
     """How a method or attack is written in print."""
     return _LOOKS[name][0] if name in _LOOKS else name
+
+
+def listed(estimates: Mapping[str, Estimate], spec: str = "+.3f") -> str:
+    """Named estimates as one line of text."""
+    parts = [f"{label(name)} {estimate:{spec}}" for name, estimate in estimates.items()]
+    return "; ".join(parts) or "not measured"
 
 
 def wide_table(

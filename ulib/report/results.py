@@ -11,7 +11,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from jinja2 import Environment, PackageLoader
@@ -21,7 +20,7 @@ import ulib
 from ulib.errors import UlibError
 from ulib.files import write_atomically
 from ulib.report.claims import Claim, claims_table
-from ulib.report.display import STYLE, png, table_html
+from ulib.report.display import png, styled, table_html
 from ulib.report.verdict import PASS
 
 FORMAT = 1
@@ -74,8 +73,7 @@ class Report:
             raise UlibError(
                 f"This report has {len(self.pictures)} figures, so it cannot draw number {index}."
             )
-        # Names from users' files must not be read as TeX.
-        with mpl.rc_context({**STYLE, "text.parse_math": False, "axes.formatter.use_mathtext": False}):
+        with styled():
             return self.pictures[index].draw()
 
     def assert_passed(self) -> None:

@@ -10,7 +10,7 @@ from ulib.membership.attacks.epsilon import Epsilons
 from ulib.membership.decisions import Decisions
 from ulib.membership.report.roc import plot_roc
 from ulib.membership.verdict import CONTROL, Limits
-from ulib.report import color, label
+from ulib.report import color, plot_intervals
 
 _GAMES = (CONTROL, "ruli_privacy", "retrain_gap", "ruli_efficacy", "population")
 
@@ -18,27 +18,13 @@ _GAMES = (CONTROL, "ruli_privacy", "retrain_gap", "ruli_efficacy", "population")
 def draw_intervals(games: Mapping[str, Decisions], limits: Limits) -> Figure:
     """AUC and TPR at 1% FPR of each attack, against the limits."""
     names = sorted(games, key=lambda name: name != CONTROL)
-    figure = Figure(figsize=(8.5, 1.2 + 0.28 * len(names)), layout="constrained")
-    left, right = figure.subplots(1, 2, sharey=True)
-    panels = [
-        (left, "auc", "AUC", (0.5 - limits.auc_margin, 0.5 + limits.auc_margin), 0.5),
-        (right, "tpr@1%", "True positive rate at 1% false positives", (0, limits.max_tpr), 0.01),
-    ]
-    for ax, metric, title, band, chance in panels:
-        ax.axvspan(*band, color=color("PASS"), alpha=0.13, linewidth=0)
-        ax.axvline(chance, color="#999999", linestyle=":", linewidth=1)
-        for row, name in enumerate(names):
-            estimate = games[name].metric(metric)
-            if estimate.status == "ok":
-                ax.hlines(row, estimate.low, estimate.high, color=color(name), linewidth=2)
-                ax.plot(estimate.value, row, "o", color=color(name), markersize=5)
-            else:
-                ax.text(band[1], row, f"{estimate.status} ", ha="right", va="center", color="#666666")
-        ax.set_xlabel(title)
-    left.set_yticks(range(len(names)), [label(name) for name in names])
-    left.set_ylim(len(names) - 0.5, -0.5)
-    right.xaxis.set_major_formatter(lambda rate, _: f"{100 * rate:g}%")
-    return figure
+    return plot_intervals(
+        {metric: {name: games[name].metric(metric) for name in names} for metric in ("auc", "tpr@1%")},
+        titles={"auc": "AUC", "tpr@1%": "True positive rate at 1% false positives"},
+        lines={"auc": 0.5, "tpr@1%": 0.01},
+        bands={"auc": (0.5 - limits.auc_margin, 0.5 + limits.auc_margin), "tpr@1%": (0, limits.max_tpr)},
+        percent=["tpr@1%"],
+    )
 
 
 def draw_rocs(games: Mapping[str, Decisions]) -> Figure:

@@ -1,0 +1,114 @@
+"""The one figure that compares estimates: a dot with its interval for each."""
+
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from itertools import cycle
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.markers import MarkerStyle
+
+from ulib.report.display import GREY, INK, color, label, styled
+from ulib.report.intervals import Estimate
+
+Band = tuple[float, float]
+
+
+@styled()
+def plot_intervals(
+    estimates: pd.DataFrame | Mapping[str, Mapping[Any, Estimate]],
+    y: str = "name",
+    *,
+    hue: str | None = None,
+    panel: str = "metric",
+    titles: Mapping[str, str] | None = None,
+    lines: float | Mapping[str, float] | None = None,
+    bands: Band | Mapping[str, Band] | None = None,
+    percent: Collection[str] = (),
+    names: Callable[[str], str] = label,
+    colors: Callable[[str], str] = color,
+    sharex: bool = False,
+) -> Figure:
+    """Draw estimates as dots with intervals, in panels side by side, and return the figure.
+
+    Rows, panels and series keep their order of appearance. An estimate without a value shows its status.
+
+    Args:
+        estimates: A results table, or `{panel: {row: estimate}}`.
+        y: The column that names the rows.
+        hue: The column that sets colour and marker, with a legend. By default the row sets the colour.
+        panel: The column that names the panels.
+        titles: The panels to draw, each with the title of its axis. By default all, under their own names.
+        lines: Where a dashed reference line stands, in every panel or by panel.
+        bands: The range that is shaded as acceptable, in every panel or by panel.
+        percent: The panels whose values are shares, shown as percentages.
+        names: How a row is written.
+        colors: The colour of a row or, with `hue`, of a series.
+        sharex: Whether the panels have one scale.
+    """
+    table = estimates if isinstance(estimates, pd.DataFrame) else _table(estimates, y, panel)
+    titles = titles or {name: name for name in table[panel]}
+    table = table[table[panel].isin(list(titles))]
+    rows, series = list(dict.fromkeys(table[y])), table[hue or y].astype(object)
+    markers = dict(zip(dict.fromkeys(series), cycle("osD^v" if hue else "o")))
+    abreast = len(markers) if hue and table.duplicated([panel, y]).any() else 1
+    offsets = ((pd.factorize(series)[0] % abreast + 0.5) / abreast - 0.5) * 0.7
+    table = table.assign(
+        height=[rows.index(row) for row in table[y]] + offsets,
+        ink=series.map(colors),
+        mark=[MarkerStyle(markers[name]) for name in series],
+    )
+    written = [names(row) for row in rows]
+    pitch = 0.17 + 0.12 * max([abreast, *(text.count("\n") + 1 for text in written)])
+    size = (7.5 if len(titles) == 1 else 9, 1.0 + 0.3 * bool(hue) + pitch * len(rows))
+    figure = Figure(figsize=size, layout="constrained")
+    axes = figure.subplots(1, len(titles), sharex=sharex, sharey=True, squeeze=False)[0]
+    for ax, (name, title) in zip(axes, titles.items(), strict=True):
+        line, band = (given.get(name) if isinstance(given, Mapping) else given for given in (lines, bands))
+        _draw_panel(ax, table[table[panel] == name], line, band)
+        ax.set_xlabel(title)
+        ax.label_outer()
+        ax.locator_params(axis="x", nbins=max(12 // len(titles), 2), steps=[1, 2, 5, 10])
+        if name in percent:
+            ax.xaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 8):zg}%".replace("-", "−"))
+    axes[0].set(yticks=range(len(rows)), yticklabels=written, ylim=(len(rows) - 0.5, -0.5))
+    if hue:
+        keys = [Line2D([], [], color=colors(name), marker=mark) for name, mark in markers.items()]
+        figure.legend(keys, map(label, markers), loc="outside upper center", ncols=min(len(keys), 5))
+    return figure
+
+
+def _table(estimates: Mapping[str, Mapping[Any, Estimate]], y: str, panel: str) -> pd.DataFrame:
+    return pd.DataFrame(
+        {panel: name, y: row, **estimate._asdict()}
+        for name, column in estimates.items()
+        for row, estimate in column.items()
+    )
+
+
+def _draw_panel(ax: Axes, table: pd.DataFrame, line: float | None, band: Band | None) -> None:
+    import seaborn.objects as so
+
+    known = table["status"] == "ok"
+    if known.any():
+        with warnings.catch_warnings(action="ignore"):  # seaborn passes pandas a deprecated keyword
+            (
+                so.Plot(table[known], x="value", y="height", color="ink")
+                .add(so.Range(linewidth=2), xmin="low", xmax="high", orient="y", legend=False)
+                .add(so.Dot(pointsize=5), marker="mark", legend=False)
+                .scale(color=None, marker=None)
+                .label(y="")
+                .theme(mpl.rcParams.find_all("^(axes|font|grid|.tick)"))
+                .on(ax)
+                .plot()
+            )
+    for height, status in table.loc[~known, ["height", "status"]].to_numpy():
+        ax.text(0.5, height, status, color=GREY, ha="center", va="center", transform=ax.get_yaxis_transform())
+    if band is not None:
+        ax.axvspan(*band, color=color("PASS"), alpha=0.13, linewidth=0, zorder=0)
+    if line is not None:
+        ax.axvline(line, color=INK, linestyle="--", linewidth=0.8, zorder=0.9)
