@@ -15,7 +15,8 @@ import torch
 
 from ulib import UlibError
 from ulib.data import Dataset
-from ulib.fleet import Compute, Fleet, Recipe, Shadow, cached_map, cluster, model_factory
+from ulib.fleet import Compute, Fleet, Recipe, Shadow, cached_map, model_factory
+from ulib.fleet.compute import cluster
 from ulib.fleet.seeds import seeded
 from ulib.loading import load_object
 from ulib.unlearning import method
@@ -84,25 +85,21 @@ def results_agree_with_the_local_run(compute, monkeypatch, tmp_path):
     }
 
 
-def data_is_sent_once_a_worker(compute, monkeypatch):
-    client, deliveries = cluster.connect(compute.scheduler).client, []
-    run = client.run
-
-    def counted(function, *arguments, **options):
-        deliveries.extend(options["workers"] if function is cluster.keep else [])
-        return run(function, *arguments, **options)
+def data_is_sent_once(compute, monkeypatch):
+    client = cluster.connect(compute.scheduler).client
+    scatter = Mock(wraps=client.scatter)
 
     def where(shared, job):
         time.sleep(0.05)
         return os.getpid(), shared[job]
 
     with monkeypatch.context() as patch:
-        patch.setattr(client, "run", counted)
+        patch.setattr(client, "scatter", scatter)
         for _ in range(2):
             results = dict(compute.map(where, np.arange(100_000), range(12)))
             assert [results[job][1] for job in range(12)] == list(range(12))
     assert len({pid for pid, _ in results.values()} - {os.getpid()}) == 2
-    assert sorted(deliveries) == sorted(client.nthreads())
+    assert scatter.call_count == 1
 
 
 def threads_of_a_worker_do_not_share_seeds(compute):
@@ -147,12 +144,21 @@ def a_killed_client_resumes(compute, monkeypatch, tmp_path):
     assert sum(result["finished"] < restart for result in results) == len(before)
 
 
-def a_killed_worker_loses_nothing(compute, worker):
-    results = []
-    for position, result in compute.map(load_object("own_code:slow_square"), None, range(10)):
-        results.append((position, int(result["square"])))
-        worker.kill()
+def a_killed_worker_loses_nothing(compute, worker, monkeypatch):
+    """Even if it held the only copy of the data."""
+    connection, results = cluster.connect(compute.scheduler), []
+    doomed = [at for at, pid in connection.client.run(os.getpid).items() if pid == worker.pid]
+    everyone, scatter = connection.workers, connection.client.scatter
+    sent = Mock(side_effect=lambda data, **options: scatter(data, None if results else doomed, **options))
+    with monkeypatch.context() as patch:
+        patch.setattr(connection, "workers", lambda: everyone() if results else doomed)
+        patch.setattr(connection.client, "scatter", sent)
+        for position, result in compute.map(load_object("own_code:slow_square"), "new", range(10)):
+            results.append((position, int(result["square"])))
+            worker.kill()
+            worker.wait()
     assert sorted(results) == [(job, job * job) for job in range(10)]
+    assert sent.call_count == 2
     assert Compute.choose(scheduler=compute.scheduler).workers == 1
 
 
@@ -185,11 +191,11 @@ def test_a_cluster_from_start_to_collapse(monkeypatch, tmp_path):
                 compute = Compute.choose(scheduler=address)
                 assert compute == Compute("cpu", 2, address)
                 results_agree_with_the_local_run(compute, monkeypatch, tmp_path)
-                data_is_sent_once_a_worker(compute, monkeypatch)
+                data_is_sent_once(compute, monkeypatch)
                 threads_of_a_worker_do_not_share_seeds(compute)
                 errors_of_jobs_arrive_as_they_are(compute)
                 a_killed_client_resumes(compute, monkeypatch, tmp_path)
-                a_killed_worker_loses_nothing(compute, first)
+                a_killed_worker_loses_nothing(compute, first, monkeypatch)
                 a_killed_scheduler_is_named(compute, scheduler)
             finally:
                 client.close()
@@ -217,7 +223,7 @@ def pretend(monkeypatch):
     """Connect to workers that report these `(devices, bfloat16)`, from a client without a GPU."""
     monkeypatch.setattr(cluster, "_clusters", {})
     monkeypatch.setattr(cluster.Cluster, "_greet", AsyncMock())
-    monkeypatch.setattr("ulib.fleet.workers.devices_here", lambda: ("cpu",))
+    monkeypatch.setattr("ulib.fleet.compute.devices_here", lambda: ("cpu",))
 
     def choose(*workers, software=None, device="auto"):
         machines = {

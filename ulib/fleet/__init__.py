@@ -1,6 +1,7 @@
 """Models, and training many of them at once."""
 
 from ulib.fleet.caching import cached_map
+from ulib.fleet.compute import Compute
 from ulib.fleet.fleet import Fleet
 from ulib.fleet.jobs import Context, Method, Shadow
 from ulib.fleet.loader import Loader
@@ -10,7 +11,6 @@ from ulib.fleet.models.text import LanguageModel, TextRecipe, read_span
 from ulib.fleet.models.vision import model_factory
 from ulib.fleet.seeds import derive_seed
 from ulib.fleet.training import Recipe
-from ulib.fleet.workers import Compute
 
 __all__ = [
     "Backbone",

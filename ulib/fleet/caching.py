@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ulib.fleet.compute import Compute
 from ulib.fleet.fingerprint import Fingerprint, fingerprint
 from ulib.fleet.store import Arrays, Store
-from ulib.fleet.workers import Compute
 from ulib.report import progress
 
 Job = TypeVar("Job")

@@ -12,6 +12,7 @@ from torch import nn
 from ulib.data.dataset import Dataset
 from ulib.errors import UlibError
 from ulib.fleet.caching import recall, remember
+from ulib.fleet.compute import Compute
 from ulib.fleet.fingerprint import Fingerprint, fingerprint
 from ulib.fleet.jobs import (
     Method,
@@ -29,7 +30,6 @@ from ulib.fleet.seeds import derive_seed, seeded
 from ulib.fleet.stack import stack_size
 from ulib.fleet.store import Arrays
 from ulib.fleet.training import Recipe
-from ulib.fleet.workers import Compute
 from ulib.report import progress
 
 

@@ -20,9 +20,6 @@ class Store:
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder or cache_folder() / "store"
 
-    def __contains__(self, key: str) -> bool:
-        return self._path(key).exists()
-
     def get(self, key: str) -> Arrays | None:
         """The entry, or None if it is absent or damaged."""
         try:

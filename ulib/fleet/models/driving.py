@@ -10,8 +10,8 @@ from torch import nn
 
 from ulib.errors import UlibError, require, unknown
 from ulib.fleet.caching import cached_map
+from ulib.fleet.compute import Compute
 from ulib.fleet.store import Arrays
-from ulib.fleet.workers import Compute
 
 ACTIONS = ("moving left", "holding", "moving right", "speeding up", "braking")
 LEFT, HOLD, RIGHT, FASTER, SLOWER = range(5)

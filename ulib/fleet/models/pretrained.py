@@ -15,10 +15,10 @@ from torch.nn.functional import interpolate, layer_norm
 from ulib.data.dataset import Dataset, as_inputs
 from ulib.errors import UlibError, require
 from ulib.fleet.caching import cached_map
+from ulib.fleet.compute import Compute
 from ulib.fleet.jobs import clock
 from ulib.fleet.seeds import seeded
 from ulib.fleet.store import Arrays
-from ulib.fleet.workers import Compute
 from ulib.report import Work
 
 _BATCH, _JOB = 32, 512  # images

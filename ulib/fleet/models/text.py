@@ -16,12 +16,12 @@ from ulib.data.dataset import Dataset
 from ulib.data.text import PADDING, TINY, from_pretrained
 from ulib.errors import UlibError
 from ulib.fleet.caching import cached_map
+from ulib.fleet.compute import Compute
 from ulib.fleet.fingerprint import fingerprint
 from ulib.fleet.jobs import clock
 from ulib.fleet.loader import Loader
 from ulib.fleet.store import Arrays
 from ulib.fleet.training import descend, trainable
-from ulib.fleet.workers import Compute
 from ulib.report import Work
 
 _CHUNK = 64  # passages that go through a frozen trunk at once

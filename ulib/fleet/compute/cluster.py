@@ -5,9 +5,10 @@ import hashlib
 import platform
 import time
 import warnings
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,13 +16,14 @@ from typing import Any, NamedTuple
 import torch
 
 from ulib.errors import UlibError, require
-from ulib.fleet.dispatch import as_finished, holds, keep, work
-from ulib.fleet.packing import Shipment
+from ulib.fleet.compute.shipping import KEPT, Shipment, unpack_and_run
 from ulib.fleet.training import uses_bfloat16
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_FOR_A_FIRST_WORKER = 15
 _SECONDS_FOR_A_REPLACEMENT = 600  # a batch system may have to queue it
+_SECONDS_BETWEEN_CHECKS = 2
+_MOST_DELIVERIES = 4  # of the same data, with no job finished between them
 _RESUME = "Finished models are in the cache, so running again resumes the work."
 _clusters: dict[str, "Cluster"] = {}
 
@@ -42,8 +44,9 @@ def devices_here() -> tuple[str, ...]:
 @cache
 def _software() -> str:
     """Results are stored under a hash of the client's code, so the workers must run that code."""
-    package = Path(__file__).parents[1]
-    files = sorted(file for part in ("fleet", "unlearning") for file in (package / part).glob("*.py"))
+    package = Path(__file__).parents[2]
+    parts = ("fleet", "tasks", "unlearning")
+    files = sorted(file for part in parts for file in (package / part).rglob("*.py"))
     code = hashlib.sha256("".join(file.read_text("utf-8") for file in files).encode()).hexdigest()[:8]
     python, release = ".".join(platform.python_version_tuple()[:2]), torch.__version__.partition("+")[0]
     return f"Python {python}, torch {release} and ulib's training code {code}"
@@ -66,28 +69,9 @@ def _check(machine: Machine, wanted: Machine, kind: str) -> None:
         raise UlibError("Only some of the workers' GPUs have bfloat16. Use one kind of GPU in a cluster.")
 
 
-def _work(token: str, task: bytes, wanted: Machine, device: str) -> Any:
+def _check_and_run(wanted: Machine, token: str, packed: bytes, task: bytes, device: str) -> Any:
     _check(_this_machine(), wanted, device.partition(":")[0])  # this worker may have joined late
-    return work(token, task, device)
-
-
-class _Pending(Future[Any]):
-    """A Dask future as a standard one. Dask's own adapter logs errors when a job ends as it is cancelled."""
-
-    def __init__(self, remote: Any) -> None:
-        super().__init__()
-        self._remote = remote
-        remote.add_done_callback(self._fetch)
-
-    def _fetch(self, remote: Any) -> None:
-        try:
-            self.set_result(remote.result())
-        except BaseException as error:
-            self.set_exception(error)
-
-    def cancel(self) -> bool:
-        self._remote.release()
-        return True
+    return unpack_and_run(token, packed, task, device)
 
 
 def connect(address: str) -> "Cluster":
@@ -102,6 +86,8 @@ class Cluster:
 
     def __init__(self, address: str) -> None:
         self.address, self._dask = address, require("distributed", "cluster")
+        self._scattered: dict[str, Any] = {}
+        self._deliveries = 0
         try:
             with ThreadPoolExecutor(1) as thread:  # a notebook's own thread already runs an event loop
                 thread.submit(asyncio.run, self._greet()).result()
@@ -149,40 +135,62 @@ class Cluster:
             self.client.close()  # so that the next attempt looks again
             raise
 
-    def workers(self) -> int:
+    def workers(self) -> list[str]:
         with self._explained():
-            return len(self.client.nthreads())
+            return list(self.client.nthreads())
 
     def map(
         self, function: Callable[[Any, Any], Any], shared: Any, jobs: Sequence[Any], device: str
     ) -> Iterator[tuple[int, Any]]:
-        """As `Compute.map`. Dask runs a job again if its worker dies."""
-        shipment = Shipment(shared)
-        token, staffed = shipment.token, time.monotonic()
-
-        def deliver() -> None:
-            answers = self.client.run(holds, token, on_error="ignore")
-            if lacking := [worker for worker, held in answers.items() if not held]:
-                self.client.run(keep, token, shipment.packed, workers=lacking, on_error="ignore")
-
-        def submit(position: int, again: bool) -> Future[Any]:
-            if again or position == 0:
-                deliver()
-            task = shipment.pack((function, jobs[position]))
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Sending large graph")  # a model's weights, sent once
-                return _Pending(self.client.submit(_work, token, task, self.machine, device, pure=False))
-
-        def workers() -> int:
-            nonlocal staffed
-            if count := self.workers():
-                staffed = time.monotonic()
-            elif time.monotonic() - staffed > _SECONDS_FOR_A_REPLACEMENT:
-                raise UlibError(f"Every worker has left {self.address}. {_RESUME}")
-            return count
-
+        """As `Compute.map`, with two jobs a worker under way. Dask runs a job again if its worker dies."""
+        shipment, waiting, staffed = Shipment(shared), deque(range(len(jobs))), time.monotonic()
+        running: dict[Any, tuple[int, str]] = {}
+        self._deliveries = 0
         with self._explained():
-            yield from as_finished(submit, len(jobs), workers, lambda left: [one.cancel() for one in left])
+            try:
+                while waiting or running:
+                    if workers := self.workers():
+                        staffed = time.monotonic()
+                    elif time.monotonic() - staffed > _SECONDS_FOR_A_REPLACEMENT:
+                        raise UlibError(f"Every worker has left {self.address}. {_RESUME}")
+                    while waiting and len(running) < 2 * len(workers):
+                        # Left alone, Dask would favour the workers that have the data already.
+                        worker = min(workers, key=Counter(at for _, at in running.values()).__getitem__)
+                        task = shipment.pack((function, jobs[waiting[0]]))
+                        running[self._submit(shipment, task, device, worker)] = waiting.popleft(), worker
+                    for future in self._finished(list(running)):
+                        position, _ = running.pop(future)
+                        if future.cancelled():  # the only copy of the data died with its worker
+                            waiting.appendleft(position)
+                        else:
+                            yield position, future.result()
+                            self._deliveries = 0
+            finally:
+                for future in running:
+                    future.release()
+
+    def _submit(self, shipment: Shipment, task: bytes, device: str, worker: str) -> Any:
+        held = self._scattered.pop(shipment.token, None)
+        if held is None or held.status != "finished":
+            self._deliveries += 1
+            if self._deliveries > _MOST_DELIVERIES:
+                raise UlibError(f"Worker after worker died with the data, which may not fit. {_RESUME}")
+            held = self.client.scatter(shipment.packed, hash=False)
+        self._scattered = dict([*self._scattered.items(), (shipment.token, held)][-KEPT:])
+        arguments = self.machine, shipment.token, held, task, device
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # a model's weights, sent once
+            return self.client.submit(
+                _check_and_run, *arguments, pure=False, workers=[worker], allow_other_workers=True
+            )
+
+    def _finished(self, futures: list[Any]) -> list[Any]:
+        """Those that end within a short wait, results first, so that a failure costs no finished work."""
+        if not futures:
+            time.sleep(_SECONDS_BETWEEN_CHECKS)
+        with suppress(TimeoutError):
+            next(self._dask.as_completed(futures, self.client.loop, timeout=_SECONDS_BETWEEN_CHECKS), None)
+        return sorted((one for one in futures if one.done()), key=lambda one: one.status != "finished")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -1,8 +1,10 @@
-"""Where work runs: the device, and one single-threaded process a core or a cluster's workers."""
+"""Where work runs. `Compute.map` runs each job here, or hands it to `processes` or `cluster`.
+
+Both pack it with `shipping`, which also has the worker's side: `unpack_and_run`, and then `run_job`.
+"""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -10,17 +12,13 @@ import loky
 import torch
 
 from ulib.errors import UlibError
-from ulib.fleet.cluster import connect, devices_here
-from ulib.fleet.dispatch import as_finished, keep, run_job, work
-from ulib.fleet.packing import Shipment
+from ulib.fleet.compute.cluster import connect, devices_here
+from ulib.fleet.compute.processes import map_in_processes
+from ulib.fleet.compute.shipping import run_job
 from ulib.fleet.training import uses_bfloat16
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
-
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-# loky would take a dataset that arrives after a worker's first job for a leak, and restart the worker.
-_SETTINGS = {**_ONE_THREAD, "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class Compute:
             )
         if cluster:
             cluster.require(kind)
-            return cls(device, max(1, cluster.workers()), scheduler)
+            return cls(device, max(1, len(cluster.workers())), scheduler)
         count = workers if workers is not None else os.environ.get("ULIB_WORKERS") or None
         if count is None:
             count = loky.cpu_count(only_physical_cores=True) if kind == "cpu" else 1
@@ -86,25 +84,4 @@ class Compute:
             for position, job in enumerate(jobs):
                 yield position, run_job(function, shared, job, self.device)
         else:
-            yield from self._map_in_processes(function, shared, jobs)
-
-    def _map_in_processes(
-        self, function: Callable[[Any, Job], Result], shared: Any, jobs: Sequence[Job]
-    ) -> Iterator[tuple[int, Result]]:
-        # loky starts fresh interpreters without running the main script again, on every system.
-        pool = loky.get_reusable_executor(max_workers=self.workers, timeout=300, env=_SETTINGS)
-        shipment = Shipment(shared)
-
-        def submit(position: int, again: bool) -> Future[Result]:
-            task = shipment.pack((function, jobs[position]))
-            return pool.submit(_work, shipment.token, shipment.packed if again else None, task, self.device)
-
-        return as_finished(
-            submit, len(jobs), lambda: self.workers, lambda _: pool.shutdown(wait=False, kill_workers=True)
-        )
-
-
-def _work(token: str, packed: bytes | None, task: bytes, device: str) -> Any:
-    if packed is not None:
-        keep(token, packed)
-    return work(token, task, device)
+            yield from map_in_processes(function, shared, jobs, self.device, self.workers)

@@ -1,19 +1,29 @@
-"""Jobs, and the argument that they share, as bytes for a worker."""
+"""A job on its way: packed as bytes here, then unpacked and run in a worker."""
 
+import ctypes
 import hashlib
 import io
 import pickle
+import platform
 import sys
+import threading
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import torch
 
 from ulib.data.dataset import Dataset
 from ulib.errors import UlibError
 from ulib.fleet.fingerprint import module_installed
+
+KEPT = 3  # shared arguments in a worker: a study goes back and forth between a few fleets
+_received: dict[str, Any] = {}
+# Jobs seed the global generators and time the whole process, so a worker's threads must take turns.
+_turn = threading.Lock()
 
 
 class Shipment:
@@ -65,3 +75,43 @@ class _DatasetsByHash(cloudpickle.Pickler):
             layout = item.x.stride(), item.x.device, item.y.device
             return tuple, ((item.name, item.sha256, item.classes, item.official_rows, layout),)
         return super().reducer_override(item)
+
+
+class NeedsShared(Exception):
+    """A worker's answer when it has not yet received the shared argument."""
+
+
+def unpack_and_run(token: str, packed: bytes | None, task: bytes, device: str) -> Any:
+    """In a worker, run a packed function and job on the shared argument, which is kept under `token`."""
+    _reuse_freed_memory()
+    with _turn:
+        if token not in _received:
+            if packed is None:
+                raise NeedsShared
+            if len(_received) == KEPT:
+                del _received[next(iter(_received))]
+            _received[token] = cloudpickle.loads(packed)
+        function, job = cloudpickle.loads(task)
+        return run_job(function, _received[token], job, device)
+
+
+def run_job(function: Callable[[Any, Any], Any], shared: Any, job: Any, device: str) -> Any:
+    """Sums round differently on more threads, and results must not depend on the number of workers."""
+    with ExitStack() as undo:
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+        if device.startswith("cuda"):
+            undo.enter_context(torch.cuda.device(device))
+            undo.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)
+            torch.backends.cudnn.deterministic = True
+        return function(shared, job)
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """glibc would hand each step's activations back to the system, and fault them in again at the next."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        with suppress(OSError, AttributeError):
+            ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
+            ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)

@@ -5,7 +5,7 @@ import torch
 
 from ulib.data import Dataset
 from ulib.fleet import Compute
-from ulib.fleet.packing import Shipment
+from ulib.fleet.compute.shipping import Shipment
 
 DATA = Dataset("toy", torch.arange(96.0).view(2, 3, 4, 4), torch.tensor([0, 1]), ("a", "b"))
 

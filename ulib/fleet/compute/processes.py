@@ -1,0 +1,46 @@
+"""Jobs in single-threaded processes on this machine."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from itertools import islice
+from typing import Any
+
+import loky
+
+from ulib.fleet.compute.shipping import NeedsShared, Shipment, unpack_and_run
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+# loky would take a dataset that arrives after a worker's first job for a leak, and restart the worker.
+_SETTINGS = {**_ONE_THREAD, "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
+
+
+def map_in_processes(
+    function: Callable[[Any, Any], Any], shared: Any, jobs: Sequence[Any], device: str, workers: int
+) -> Iterator[tuple[int, Any]]:
+    """As `Compute.map`, with two jobs a worker under way. `shared` is sent to a worker that asks for it."""
+    # loky starts fresh interpreters without running the main script again, on every system.
+    pool = loky.get_reusable_executor(max_workers=workers, timeout=300, env=_SETTINGS)
+    shipment, waiting = Shipment(shared), iter(range(len(jobs)))
+    running: dict[Future[Any], int] = {}
+
+    def submit(position: int, packed: bytes | None) -> None:
+        task = shipment.pack((function, jobs[position]))
+        running[pool.submit(unpack_and_run, shipment.token, packed, task, device)] = position
+
+    try:
+        while True:
+            for position in islice(waiting, 2 * workers - len(running)):
+                submit(position, None)
+            if not running:
+                return
+            # Results come before errors, so that a failure costs no work that was finished beside it.
+            done = wait(running, return_when=FIRST_COMPLETED).done
+            for future in sorted(done, key=lambda one: one.exception() is not None):
+                position = running.pop(future)
+                if isinstance(future.exception(), NeedsShared):
+                    submit(position, shipment.packed)
+                else:
+                    yield position, future.result()
+    finally:
+        if running:
+            pool.shutdown(wait=False, kill_workers=True)
