@@ -1,9 +1,13 @@
 """Messages for bad input: each names the cause and the fix."""
 
-from collections.abc import Iterable
+import sysconfig
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
 from numbers import Integral
+from pathlib import Path
 from types import ModuleType
 
 
@@ -35,3 +39,21 @@ def require(module: str, extra: str) -> ModuleType:
             f"This needs the {error.name} package, which comes with the '{extra}' extra. "
             f'In your copy of ulib, run: pip install ".[{extra}]"'
         ) from error
+
+
+@contextmanager
+def exit_is_failure() -> Iterator[None]:
+    """Around a user's code: its `sys.exit(0)` must not end the process, and pass for a verdict."""
+    try:
+        yield
+    except SystemExit as ending:
+        frames = traceback.extract_tb(ending.__traceback__)
+        libraries = ("<frozen", str(Path(__file__).parent), *map(sysconfig.get_path, ("stdlib", "purelib")))
+        frame = ([each for each in frames if not each.filename.startswith(libraries)] or frames)[-1]
+        name, fix = f"{frame.name}()", "Make it return its result."
+        if frame.name == "<module>":
+            name, fix = "Importing the module", 'Put that code under `if __name__ == "__main__":`.'
+        raise UlibError(
+            f"{name} failed: it called sys.exit({ending.code!r}) at line {frame.lineno} of "
+            f"{Path(frame.filename).name}. {fix}"
+        ) from ending

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ulib.errors import UlibError, unknown
+from ulib.errors import UlibError, exit_is_failure, unknown
 
 
 def load_object(reference: str) -> Any:
@@ -18,7 +18,8 @@ def load_object(reference: str) -> Any:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        module = import_module(module_name)
+        with exit_is_failure():
+            module = import_module(module_name)
     except ModuleNotFoundError as error:
         if not f"{module_name}.".startswith(f"{error.name}."):
             raise  # the user's module was found, and its own import failed

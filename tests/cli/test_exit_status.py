@@ -7,6 +7,7 @@ import typer
 
 from ulib.cli.outcome import finish, guarded
 from ulib.errors import UlibError
+from ulib.loading import load_object
 from ulib.report import Report
 
 
@@ -30,7 +31,25 @@ def test_no_failure_looks_like_a_verdict(error, capsys):
         guarded(command)()
     said = capsys.readouterr().err
     assert ending.value.exit_code == 2 and "why" in said
-    assert ("Traceback" in said) != isinstance(error, UlibError)
+    assert ("Traceback" in said) != isinstance(error, UlibError | SystemExit)
+
+
+def test_sys_exit_is_a_failure_of_the_function_that_called_it(capsys):
+    def train():
+        sys.exit(0)
+
+    with pytest.raises(typer.Exit) as ending:
+        guarded(train)()
+    assert ending.value.exit_code == 2
+    assert "train() failed: it called sys.exit(0) at line" in capsys.readouterr().err
+
+
+def test_a_script_that_parses_its_arguments_on_import_is_named(tmp_path, monkeypatch):
+    script = "import argparse\nargparse.ArgumentParser().parse_args(['--help'])\n"
+    (tmp_path / "parses_on_import.py").write_text(script)
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(UlibError, match=r"sys.exit\(0\) at line 2 of parses_on_import.py.*__main__"):
+        load_object("parses_on_import:model")
 
 
 def test_help_lists_every_command_and_imports_nothing_slow():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 
-from ulib.errors import UlibError
+from ulib.errors import UlibError, exit_is_failure
 
 if TYPE_CHECKING:
     from ulib.report import Report
@@ -30,7 +30,8 @@ def guarded(command: Callable[..., Any]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(*arguments: Any, **options: Any) -> None:
         try:
-            command(*arguments, **options)
+            with exit_is_failure():
+                command(*arguments, **options)
         except (typer.Exit, typer.BadParameter):
             raise
         except UlibError as error:
@@ -39,7 +40,7 @@ def guarded(command: Callable[..., Any]) -> Callable[..., None]:
         except KeyboardInterrupt:
             typer.echo("Interrupted. Finished models stay in the cache for the next run.", err=True)
             raise typer.Exit(_INTERRUPTED) from None
-        except (Exception, SystemExit):
+        except Exception:
             typer.echo(traceback.format_exc(), err=True, nl=False)
             raise typer.Exit(_COULD_NOT_RUN) from None
 
