@@ -2,7 +2,7 @@
 title: Did the model really forget?
 author: the ulib authors
 copyright: ""
-exclude_patterns: [_claims.md, _contradicted.md, manual/_api.md, "figures/**", "edition/**", "**.ipynb_checkpoints"]
+exclude_patterns: [_claims.md, _contradicted.md, "figures/**", "edition/**", "**.ipynb_checkpoints"]
 
 execute:
   execute_notebooks: "off"
@@ -14,8 +14,17 @@ latex:
   use_jupyterbook_latex: false
 
 sphinx:
-  extra_extensions: [sphinx-mathjax-offline]
+  extra_extensions: [sphinx-mathjax-offline, sphinx.ext.autodoc, sphinx.ext.napoleon]
+  local_extensions: {reference: _ext}
   config:
+    add_module_names: false
+    autodoc_member_order: bysource
+    autodoc_preserve_defaults: true
+    autodoc_typehints: none  # the docstrings give the types in words, which reads better than their aliases
+    default_role: literal
+    napoleon_use_ivar: true
+    napoleon_use_rtype: false
+    toc_object_entries_show_parents: hide
     html_context: {default_mode: light}
     html_show_copyright: false
     html_theme_options:

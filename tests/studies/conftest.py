@@ -77,6 +77,7 @@ def toy_book(tmp_path, monkeypatch, write_study):
     (book / "edition" / "evidence" / "small.npz").write_bytes(b"arrays")
     for name in ("_config.yml", "_toc.yml"):
         shutil.copy(real / name, book)
+    shutil.copytree(real / "_ext", book / "_ext")
     (book / "index.md").write_text(
         "# Front\n\n[Go](../notebooks/ruli_games.ipynb)\n\n```{include} _claims.md\n```\n"
     )

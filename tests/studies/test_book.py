@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ulib.studies import book, catalog, edition, render
+from ulib.studies import book, catalog, edition, render, run
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ def test_a_claim_is_contradicted_if_any_run_contradicts_it(toy_book):
             {"id": name, "statement": name, "ours": "1", "status": status}
             for name, status in statuses.items()
         ]
-        return [edition.Outcome(chapter, chapter.notebook, claims)]
+        return [edition.Outcome(chapter, chapter.notebook, claims, published=True)]
 
     first = run(alpha="reproduced", beta="inconclusive")
     table = render.claims_page(first, run(alpha="not_reproduced", beta="reproduced"), only_contradicted=True)
@@ -91,7 +91,6 @@ def test_a_claim_is_contradicted_if_any_run_contradicts_it(toy_book):
 
 def test_pages_name_a_missing_extra_and_a_warning_fails_the_build(toy_book, ulib, monkeypatch):
     monkeypatch.setitem(catalog.EXTRAS, "ruli_text", ("an_absent_package", "text"))
-    monkeypatch.setattr(render, "api_page", str)
     (toy_book / "book" / "closing.md").write_text("# Closing\n\n[Nowhere](absent.md)\n")
     ending = ulib("book", "--scale", "laptop", "--chapter", "ruli_games", "--chapter", "ruli_text")
 
@@ -103,6 +102,23 @@ def test_pages_name_a_missing_extra_and_a_warning_fails_the_build(toy_book, ulib
     page = text("_build/html/ruli_games_hundred.html")
     assert "<title>On a hundred" in page and "Show solution" in page
     assert ulib("run", "ruli_text").status == 2
+
+
+def test_the_published_book_builds_and_owns_up_to_old_and_absent_runs(toy_book, ulib, write_study):
+    chapter = catalog.prepare("ruli_text", edition.SCALE)
+    run.run(chapter, Path("run"), {})
+    edition.store(chapter, Path("run"))
+    write_study(chapter.source, "'rewritten'")
+    ending = ulib("book", "--published")
+
+    assert ending.status == 0, ending.err
+    assert "ruli_text: Its notebook or parameters have changed" in ending.out
+    assert "first_audit: The edition has no run" in ending.out
+    old, absent, front = (text(f"_build/html/{name}.html") for name in ("ruli_text", "first_audit", "index"))
+    assert "have changed since this run" in old and "4 models" in old and "rewritten" not in old
+    assert "has no run of this chapter" in absent and "The published run" not in absent
+    assert "The notebook has changed since" in front
+    assert set(re.findall(r'lacks a run of <a href="(\w+)', front)) == set(catalog.STUDIES) - {"ruli_text"}
 
 
 def test_one_failing_chapter_stops_those_beside_it(toy_book, ulib, write_study, rendered):

@@ -1,10 +1,14 @@
 """The real book, built once: every notebook runs at quick scale, with its solutions."""
 
 import re
+import runpy
 from pathlib import Path
 
 from ulib.report import Report
-from ulib.studies import api, catalog
+from ulib.studies import catalog
+
+STRONGEST = dict.fromkeys(("first_audit", "ruli_games", "ruli_text"), "ruli_privacy")
+STRONGEST["vision_benchmarks"] = "lira_online"
 
 
 def test_the_quick_book_builds_offline_and_clean(ulib, empty_cache, monkeypatch):
@@ -30,4 +34,16 @@ def test_the_quick_book_builds_offline_and_clean(ulib, empty_cache, monkeypatch)
         remote = re.findall(r'<(?:script|link|img)\b[^>]*(?:src|href)="https?:[^"]*', page.read_text("utf-8"))
         assert remote == [], page
     documented = Path("_build/html/manual/api.html").read_text(encoding="utf-8")
-    assert [name for one in api.packages() for name in one.__all__ if f"<h3>{name}<" not in documented] == []
+    exported = runpy.run_path(str(Path(__file__).with_name("test_reference.py")))["EXPORTS"]
+    names = {path.rpartition(".")[2] for path in exported}
+    assert names - set(re.findall(r'id="ulib\.(?:\w+\.)?(\w+)"', documented)) == set()
+
+    for study, attack in STRONGEST.items():
+        table = Report.load(Path("_build/chapters", study)).table.query("metric == 'auc'")
+        # The first row of each is the chapter's main experiment.
+        auc = table[table["attack"] == attack].drop_duplicates("method").set_index("method")
+        assert auc.loc["identity", "low"] > 0.55, f"{study} misses Identity's leak"
+        assert auc.loc["retrain", "low"] < 0.5 < auc.loc["retrain", "high"], f"{study} accuses Retrain"
+    games = Report.load("_build/chapters/ruli_games").table.query("targets == 'random'")
+    verdicts = games.groupby("method")["verdict"].first()
+    assert (verdicts["identity"], verdicts["retrain"]) == ("LEAK", "PASS")

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,7 +10,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from ulib import status
 from ulib.report import Report
 from ulib.studies.catalog import read_notebook
 
@@ -19,9 +19,9 @@ import pandas as pd
 import mine
 from ulib.report import Report, progress, publish, say
 
-for _ in progress(range(2), "Train" + "ing"):
-    time.sleep(0.6)
-say(f"{mine.name} got <script>{methods}")
+for _ in progress(range(3), "Train" + "ing"):
+    time.sleep(1.1)
+say(f"{mine.name} got <script>{methods} for $5 or $10")
 row = dict(metric="auc", value=rate, low=0, high=1, status="ok")
 seen = [sys.executable, os.environ["ULIB_WORKERS"], os.environ["ULIB_SCHEDULER"]]
 publish(Report(title="Toy", table=pd.DataFrame([row]), provenance={"seen": seen}))"""
@@ -56,7 +56,7 @@ def test_a_run_leaves_its_three_files(ulib, write_study, tmp_path, monkeypatch):
     foreign.mkdir(parents=True)
     (foreign / "kernel.json").write_text('{"argv": ["absent"], "display_name": "x", "language": "python"}')
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
-    monkeypatch.setattr(status, "_SECONDS_BETWEEN_LOG_LINES", 0)
+    monkeypatch.setattr(sys.modules["ulib.report.progress"], "_SECONDS_BETWEEN_LOG_LINES", 0)
     Path("mine.py").write_text("name = 'my module'")
     write_study("toy.ipynb", STUDY)
     options = [
@@ -80,11 +80,14 @@ def test_a_run_leaves_its_three_files(ulib, write_study, tmp_path, monkeypatch):
     assert report.table["value"].tolist() == [0.001]
     assert (report.parameters["methods"], report.parameters["shadows"]) == (["a", "b"], -1)
     assert report.provenance["seen"] == [sys.executable, "3", "s"] and report.provenance["seconds"] > 1
-    assert "Training: 2/2, 0:00 left" in ending.err
+    assert re.search(r"^toy \d\d:\d\d, cell 3/3, Training: .* [12]/3 ", ending.err, re.M)
     notebook = Path("{out}/toy.ipynb").read_text(encoding="utf-8")
     assert "Training" not in notebook and "papermill" not in notebook
-    page, mathjax = Path("{out}/report.html").read_text(encoding="utf-8").split("<script>", 1)
-    assert "my module got &lt;script&gt;['a', 'b']" in page and r"\(a&lt;b\)" in page
+    assert [one.output_type for one in read_notebook(Path("{out}/toy.ipynb")).cells[2].outputs] == [
+        "display_data"
+    ]
+    page, mathjax = Path("{out}/report.html").read_text(encoding="utf-8").rsplit("</html>", 1)
+    assert "my module got &lt;script&gt;['a', 'b'] for $5 or $10" in page and r"\(a&lt;b\)" in page
     assert "http" not in page and len(mathjax) > 1e6
 
 
@@ -93,7 +96,9 @@ def test_a_run_leaves_its_three_files(ulib, write_study, tmp_path, monkeypatch):
     [
         ("1 / 0", "ZeroDivisionError: division by zero", True),
         ("import ulib; raise ulib.UlibError('No such ' + 'method.')", "No such method.", False),
-        ("raise SystemExit(0)", "cell 4", False),
+        ("raise SystemExit(0)", "SystemExit: 0", False),
+        ("%no_such_magic", "UsageError: Line magic function `%no_such_magic` not found", False),
+        ("def (", "SyntaxError: invalid syntax", False),
     ],
 )
 def test_a_failing_cell_is_named_and_leaves_only_the_notebook(ulib, write_study, cell, message, traceback):
@@ -144,8 +149,13 @@ def test_a_dry_run_ends_at_the_plan(ulib, write_study):
     assert [file.name for file in Path().iterdir()] == ["toy.ipynb"]
 
 
-def test_a_notebook_that_publishes_nothing_still_gets_results(ulib, write_study):
-    assert ulib("run", write_study("toy.ipynb")).status == 0
+def test_any_notebook_gets_results_and_a_page_that_follows_its_tags(ulib, write_study):
+    cells = [("1 / 0", "raises-exception"), ("'hid' + 'den'", "remove-cell"), ("6 * 7", "solution")]
+    assert ulib("run", write_study("toy.ipynb", *cells)).status == 0
+    assert len(read_notebook(Path("results/toy/toy.ipynb")).cells) == 5
+    page = Path("results/toy/report.html").read_text(encoding="utf-8").partition("</html>")[0]
+    assert re.findall("<summary>(.*?)<", page) == ["Parameters", "Code", "Solution"] and "hidden" not in page
+    assert re.search("Solution.*42.*</details>", page, re.S) and "ZeroDivisionError" in page
     assert json.loads(Path("results/toy/results.json").read_bytes())["parameters"]["shadows"] == 4
     assert Report.load("results/toy").table.empty
 
@@ -158,9 +168,10 @@ def test_a_dead_kernel_is_reported_and_its_workers_end(ulib, write_study):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs signals")
-@pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_a_stopped_client_leaves_no_process_behind(ulib, write_study, name):
-    write_study("toy.ipynb", WITH_A_WORKER + "\ntime.sleep(120)")
+    deaf = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)"  # as some training libraries are
+    write_study("toy.ipynb", WITH_A_WORKER.replace("\npathlib", f"\n{deaf}\npathlib") + "\ntime.sleep(120)")
     # A shell's background job starts with SIGINT ignored.
     start = "import signal as s; s.signal(s.SIGINT, s.default_int_handler); from ulib.cli import main; main()"
     with subprocess.Popen(

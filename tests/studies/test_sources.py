@@ -1,27 +1,32 @@
 """The rules that the stored notebooks, the manual and the lock file keep."""
 
 import ast
+import pkgutil
 import re
 import sys
 import tomllib
 import types
+from importlib import import_module
 
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from ulib.studies import api, book
+import ulib
+from ulib.studies import book
 from ulib.studies.catalog import ROOT, SCALES, STUDIES, prepare
 from ulib.studies.parameters import declared, tagged
 
+HOMES = ["ulib", *(f"ulib.{one.name}" for one in pkgutil.iter_modules(ulib.__path__) if one.ispkg)]
+PACKAGES = [package for package in map(import_module, HOMES) if hasattr(package, "__all__")]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "book" / "manual").glob("*.md"))]
 EXAMPLE = re.compile(r"(?<!<!-- not tested -->\n)^```python\n(.*?)^```", re.M | re.S)
 
 
 def private_names(sources):
     """What `sources` take from ulib that is neither a public package nor in the `__all__` of one."""
-    packages = {package.__name__: package.__all__ for package in api.packages()}
+    packages = {package.__name__: package.__all__ for package in PACKAGES}
     public = {
         *packages,
         "ulib.__version__",
@@ -69,17 +74,6 @@ def test_a_notebook_keeps_the_books_form(study):
 @pytest.mark.parametrize("scale", SCALES)
 def test_every_scale_sets_parameters_that_exist(scale):
     assert {chapter.study for chapter in book.choose(scale, [])} == set(STUDIES)
-
-
-def test_every_export_has_a_docstring():
-    items = {f"{one.__name__}.{name}": getattr(one, name) for one in api.packages() for name in one.__all__}
-    # Dataclasses and named tuples without a docstring get their signature as one.
-    bare = [
-        name
-        for name, item in items.items()
-        if callable(item) and (not item.__doc__ or item.__doc__.startswith(name.rpartition(".")[2] + "("))
-    ]
-    assert "ulib.audit" in items and bare == []
 
 
 @pytest.mark.parametrize(

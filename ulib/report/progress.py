@@ -2,73 +2,65 @@
 
 import multiprocessing
 import sys
-import time
+import threading
 import warnings
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-from ulib.status import StatusLine, clock
+from tqdm import tqdm
 
 T = TypeVar("T")
 
-_QUIET_SECONDS = 1.0
-_SECONDS_BETWEEN_UPDATES = 0.25
+_SECONDS_BETWEEN_LOG_LINES = 15
 
-# Optuna, SHAP and transformers import tqdm, which in a notebook asks for widgets that nothing here uses.
+# Optuna, SHAP and transformers import tqdm.auto, which in a notebook asks for widgets that nothing here uses.
 warnings.filterwarnings("ignore", message="IProgress not found")
 
 
 def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
     """Yield `items`, showing progress and the time left once the work has taken a second.
 
-    The line appears in the terminal or under the notebook cell, and vanishes when the loop ends.
+    The bar appears in the terminal or under the notebook cell, and vanishes when the loop ends.
     """
-    if multiprocessing.parent_process() is not None:  # a worker's lines would tangle with its parent's
-        yield from items
-        return
-    if total is None and isinstance(items, Sized):
-        total = len(items)
-    line = _CellLine() if _in_kernel() else StatusLine()
-    start = time.monotonic()
-    due = start + _QUIET_SECONDS
-    try:
-        for done, item in enumerate(items, start=1):
-            yield item
-            if (now := time.monotonic()) >= due:
-                line.show(_describe(description, done, total, now - start))
-                due = now + _SECONDS_BETWEEN_UPDATES
-    finally:
-        line.clear()
+    in_worker = multiprocessing.parent_process() is not None  # its bar would tangle with its parent's
+    yield from items if in_worker else bar(items, desc=description, total=total)
 
 
-def _describe(description: str, done: int, total: int | None, seconds: float) -> str:
-    if not total or done > total:
-        return f"{description}: {done:,} in {clock(seconds)}"
-    return f"{description}: {done:,}/{total:,}, {clock(seconds * (total - done) / done)} left"
-
-
-def _in_kernel() -> bool:
+def bar(items: Iterable[Any] | None = None, **options: Any) -> tqdm:
+    """A tqdm that suits where it is shown: a notebook cell, a terminal or a log."""
+    options |= {"leave": False, "miniters": 0, "delay": 1, "mininterval": 0.25}
     ipython = sys.modules.get("IPython")
-    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+    if ipython and hasattr(ipython.get_ipython(), "kernel"):
+        return _InCell(items, **options)
+    if sys.stderr.isatty():
+        return _Bar(items, dynamic_ncols=True, **options)
+    return _InLog(items, **options | dict.fromkeys(("delay", "mininterval"), _SECONDS_BETWEEN_LOG_LINES))
 
 
-class _CellLine:
-    """A cell output that is updated in place. Its metadata tells `ulib run` to send it to the terminal."""
+class _Bar(tqdm):
+    monitor_interval = 0
 
-    def __init__(self) -> None:
-        self._handle: Any = None
 
-    def show(self, text: str) -> None:
-        self._send({"text/plain": text})
+# tqdm's own lock is a semaphore, which a killed process leaks with a warning.
+_Bar.set_lock(threading.RLock())
 
-    def clear(self) -> None:
-        if self._handle is not None:
-            self._send({})
 
-    def _send(self, data: dict[str, str]) -> None:
+class _InLog(_Bar):
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None:
+            print(self, file=sys.stderr, flush=True)
+
+
+class _InCell(_Bar):
+    """One output, updated in place. `ulib run` finds it by its metadata, shows it, and does not store it."""
+
+    shown: str | None = None
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
         from IPython.display import DisplayHandle, publish_display_data
 
-        update = self._handle is not None
-        self._handle = self._handle or DisplayHandle()
-        transient = {"display_id": self._handle.display_id}
-        publish_display_data(data, {"ulib_progress": True}, transient=transient, update=update)
+        update, self.shown = bool(self.shown), self.shown or DisplayHandle().display_id
+        data = {"text/plain": str(self)} if msg is None else {}
+        publish_display_data(
+            data, {"ulib_progress": True}, transient={"display_id": self.shown}, update=update
+        )

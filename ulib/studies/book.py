@@ -9,9 +9,9 @@ from pathlib import Path
 from threading import Event
 
 import loky
+from tqdm import tqdm
 
 from ulib.errors import UlibError, unknown
-from ulib.status import clock
 from ulib.studies import edition, render, run
 from ulib.studies.catalog import STUDIES, Chapter, chapters, require_extra
 from ulib.studies.edition import Outcome
@@ -52,7 +52,7 @@ def build(
     runnable = [chapter for chapter in chosen if not fresh[chapter.name].warning]
     with closing(_run_all(runnable, out / "chapters", environment)) as finished:
         for count, (chapter, seconds) in enumerate(finished, start=1):
-            tell(f"[{count}/{len(runnable)}] {chapter.name} ran in {clock(seconds)}")
+            tell(f"[{count}/{len(runnable)}] {chapter.name} ran in {tqdm.format_interval(seconds)}")
             fresh[chapter.name] = edition.read_run(chapter, out / "chapters" / chapter.name)
             if refresh:
                 edition.store(chapter, out / "chapters" / chapter.name)

@@ -1,6 +1,7 @@
 """The kernel that runs a study: IPython's, but it takes its workers with it when its client is killed."""
 
 import os
+import signal
 import sys
 import threading
 import time
@@ -10,11 +11,17 @@ from pathlib import Path
 import psutil
 
 
-def stop_descendants(process: psutil.Process) -> None:
+def stop(kernel: int) -> None:
+    """End a kernel and all that it started."""
     with suppress(psutil.Error):
-        for child in process.children(recursive=True):
+        for child in psutil.Process(kernel).children(recursive=True):
             with suppress(psutil.Error):
                 child.terminate()
+    if hasattr(os, "killpg"):  # a dead kernel's workers can only be found by their process group
+        with suppress(OSError):
+            os.killpg(kernel, signal.SIGTERM)
+    with suppress(psutil.Error):
+        psutil.Process(kernel).kill()
 
 
 def _follow(client: int) -> None:
@@ -22,8 +29,7 @@ def _follow(client: int) -> None:
         process = psutil.Process(client)
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
             time.sleep(0.5)
-    stop_descendants(psutil.Process())
-    os._exit(1)
+    stop(os.getpid())
 
 
 if __name__ == "__main__":

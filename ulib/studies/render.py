@@ -16,7 +16,6 @@ from nbformat import NotebookNode
 
 from ulib.errors import UlibError
 from ulib.studies import catalog
-from ulib.studies.api import api_page
 from ulib.studies.catalog import STUDIES, title
 from ulib.studies.edition import Outcome
 from ulib.studies.execute import plain
@@ -45,7 +44,6 @@ def render(shown: list[Outcome], published: list[Outcome], current: list[Outcome
         generated = {
             "_claims.md": claims_page(published, current),
             "_contradicted.md": claims_page(published, current, only_contradicted=True),
-            "manual/_api.md": api_page(),
         }
         for name, text in generated.items():
             (source / name).write_text(text, encoding="utf-8")
@@ -79,14 +77,14 @@ def claims_page(published: list[Outcome], current: list[Outcome], *, only_contra
         for key, entries in list(claims.items()):
             if all(entry["status"] != "not_reproduced" for entry in entries):
                 del claims[key]
+    missing = {one.chapter.study for one in published if not one.published}
     titles = {study: title(catalog.prepare(study, None).notebook) for study in STUDIES}
     template = Environment(loader=PackageLoader("ulib.studies", "."), autoescape=True).get_template(
         "claims.html"
     )
     # A blank line would end the HTML block in Markdown.
-    return (
-        re.sub(r"\s*\n\s*", "\n", template.render(runs=runs, studies=studies, titles=titles)).strip() + "\n"
-    )
+    table = template.render(runs=runs, studies=studies, titles=titles, missing=missing)
+    return re.sub(r"\s*\n\s*", "\n", table).strip() + "\n"
 
 
 def _copy_pages(source: Path) -> None:

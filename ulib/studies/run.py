@@ -32,13 +32,15 @@ def run(chapter: Chapter, out: Path, environment: Mapping[str, str], cancelled: 
     start = time.monotonic()
     # What the study publishes is held back until its last cell has run.
     with tempfile.TemporaryDirectory() as folder:
-        execute(chapter.notebook, chapter.name, {**environment, "ULIB_OUT": folder}, executed, cancelled)
+        notebook = execute(
+            chapter.notebook, chapter.name, {**environment, "ULIB_OUT": folder}, executed, cancelled
+        )
         found = (file.relative_to(folder).as_posix() for file in Path(folder).rglob("*") if file.is_file())
         further = sorted(set(found) - set(_ALWAYS))
         results = _results(chapter, Path(folder) / "results.json", further, time.monotonic() - start)
         for name in further:
             write_atomically(out / name, Path(folder, name).read_bytes())
-    write_atomically(out / "report.html", page(chapter.notebook, chapter.name).encode())
+    write_atomically(out / "report.html", page(notebook, chapter.name).encode())
     write_atomically(out / "results.json", results.encode())
 
 
@@ -50,8 +52,8 @@ def dry_run(chapter: Chapter, environment: Mapping[str, str]) -> str:
     if not plans:
         raise UlibError(f"{chapter.name} has no cell tagged 'plan', so a dry run has nothing to show.")
     del notebook.cells[notebook.cells.index(plans[0]) + 1 :]
-    execute(notebook, chapter.name, {**environment, "ULIB_OUT": ""}, None)
-    shown = [one.get("text") or one.get("data", {}).get("text/plain", "") for one in plans[0].outputs]
+    plan = execute(notebook, chapter.name, {**environment, "ULIB_OUT": ""}, None).cells[-1]
+    shown = [one.get("text") or one.get("data", {}).get("text/plain", "") for one in plan.outputs]
     return "\n".join(text.rstrip() for text in shown)
 
 

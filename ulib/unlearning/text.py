@@ -68,11 +68,9 @@ def forget_spans(
 def text_method(unlearn: str | Callable[..., Any], **settings: Any) -> Method:
     """An unlearning method for language models, from a name, `module:function`, or a function.
 
-    | name | minimises |
-    |---|---|
-    | `ga` | the mean log-probability of the forgotten spans |
-    | `ga_gdr` | that, plus the loss on retained passages |
-    | `npo` | negative preference optimisation (Zhang et al., 2024), which eases off on unlikely spans |
+    - `ga` minimises the mean log-probability of the forgotten spans.
+    - `ga_gdr` minimises that, plus the loss on retained passages.
+    - `npo` is negative preference optimisation (Zhang et al., 2024), which eases off on unlikely spans.
 
     Each runs AdamW on the last `span` (7) tokens of the forgotten passages for `epochs` (15) at `lr` (5e-5),
     in batches of `batch_size` (32). It then fine-tunes on the retained ones for `repair_epochs` (2) at

@@ -23,17 +23,17 @@ def play(evidence: Evidence, attack: str, **options: Any) -> Decisions:
     Whatever is fitted for an example comes from other groups of models than the audited one. An example
     with too few observations is left out (see `Decisions.left_out`).
 
-    | attack | score | options |
-    |---|---|---|
-    | `ruli_privacy` | ratio of kernel densities; the unlearned model always answers | `bandwidth` |
-    | `ruli_efficacy` | the same, but the original model answers for examples never trained on | `bandwidth` |
-    | `retrain_gap` | the same, but the retrained model answers for them | `bandwidth` |
-    | `population` | one logistic regression on the signal, over all models and examples | `game` |
-    | `logistic` | a logistic regression on the loss in each model, cross-validated | `seed` |
-    | `lira_online` | ratio of Gaussians, forgotten against never trained on | `per_example` |
-    | `lira_offline` | surprise under original models that never saw it | `two_sided`, `per_example` |
-    | `lira_transfer` | ratio of Gaussians fitted on the original models | `per_example` |
-    | `rmia` | rank of the likelihood ratio among unseen examples | `online`, `a`, `gamma`, `seed` |
+    The attacks, with their options and scores:
+
+    - `ruli_privacy` (`bandwidth`): ratio of kernel densities; the unlearned model always answers.
+    - `ruli_efficacy` (`bandwidth`): the same, but the original model answers for examples never trained on.
+    - `retrain_gap` (`bandwidth`): the same, but the retrained model answers for them.
+    - `population` (`game`): one logistic regression on the signal, over all models and examples.
+    - `logistic` (`seed`): a logistic regression on the loss in each model, cross-validated.
+    - `lira_online` (`per_example`): ratio of Gaussians, forgotten against never trained on.
+    - `lira_offline` (`two_sided`, `per_example`): surprise under original models that never saw it.
+    - `lira_transfer` (`per_example`): ratio of Gaussians fitted on the original models.
+    - `rmia` (`online`, `a`, `gamma`, `seed`): rank of the likelihood ratio among unseen examples.
 
     `bandwidth` is Scott's unless given. `game` is `privacy` or `efficacy`. `two_sided` and `per_example`
     are as in `offline_lira`. RMIA counts the unseen examples whose ratio is beaten by the factor `gamma`;

@@ -75,14 +75,12 @@ def target_settings(
 ) -> dict[str, TargetSetting]:
     """Experiments on chosen targets, with new models trained on as many rows as `experiment`'s.
 
-    | name | targets | scored |
-    |---|---|---|
-    | `protected` | the `count` rows with scores nearest zero | all |
-    | `one_class` | `count / 2` random rows of the largest class, or half of it if fewer | all |
-    | `mixed` | the vulnerable and the protected rows | all |
-    | `vulnerable` | the `count` rows with the highest scores | all |
-    | `canary` | the vulnerable rows, and `count` random ones | the vulnerable |
-    | `rare_canary` | `2 * count` rows: `rare_share` of them vulnerable, the rest random | the vulnerable |
+    - `protected`: the `count` rows with scores nearest zero.
+    - `one_class`: `count / 2` random rows of the largest class, or half of it if fewer.
+    - `mixed`: the vulnerable and the protected rows.
+    - `vulnerable`: the `count` rows with the highest scores.
+    - `canary`: the vulnerable rows, and `count` random ones. Only the vulnerable are scored.
+    - `rare_canary`: `2 * count` rows, `rare_share` of them vulnerable and scored, the rest random.
 
     All settings share one fleet of originals and differ only in what it is asked to forget. So the originals
     are trained once, and a difference between two settings is not one between fleets.

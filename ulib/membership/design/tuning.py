@@ -34,7 +34,7 @@ def tune(
     seed: int = 0,
     cost: Callable[[Outcome], float] | None = None,
 ) -> Tuning:
-    """Search each method's space for the least |attack accuracy − ½| + (1 − validation accuracy).
+    """Search each method's space for the least `|attack accuracy − ½| + (1 − validation accuracy)`.
 
     The attack is the logistic one, and `experiment.test` is the validation set. Give an experiment whose
     models and examples the audit does not use. The first trial is the method's present settings; with
