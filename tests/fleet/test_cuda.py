@@ -80,7 +80,7 @@ def test_no_step_synchronises():
 
 
 @needs_cuda
-@pytest.mark.parametrize("name", catalogue._BUILT_IN)
+@pytest.mark.parametrize("name", catalogue.CLASSIFIER)
 def test_each_method_is_as_accurate_as_on_the_cpu(name):
     assert make("cuda").stack > 1
     gpu, cpu = (make(device).observe(SHADOWS, [method(name)], TEST)[0] for device in ("cuda", "cpu"))

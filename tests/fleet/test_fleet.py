@@ -10,7 +10,7 @@ from ulib import UlibError
 from ulib.data import load_images
 from ulib.fleet import Compute, Fleet, Recipe, Shadow, cached_map, model_factory
 from ulib.fleet import fleet as fleet_module
-from ulib.fleet.readings import logit_confidence
+from ulib.fleet.readings import margin
 from ulib.unlearning import catalogue, method
 
 DIGITS = load_images("digits")
@@ -42,14 +42,12 @@ def trained(monkeypatch):
     return seeds
 
 
-def test_logit_confidence_does_not_saturate():
+def test_the_margin_does_not_saturate():
     logits = torch.tensor([[2.0, 1, 0], [1000, 0, 0]])
-    assert logit_confidence(logits, torch.tensor([0, 0])).tolist() == pytest.approx(
-        [0.686738, 1000 - np.log(2)]
-    )
+    assert margin(logits, torch.tensor([0, 0])).tolist() == pytest.approx([0.686738, 1000 - np.log(2)])
 
 
-@pytest.mark.parametrize("name", catalogue._BUILT_IN)
+@pytest.mark.parametrize("name", catalogue.CLASSIFIER)
 def test_a_stack_unlearns_as_the_plain_loop_does(name, tmp_path, monkeypatch):
     strong = {"lr": 0.01, "alpha": 1.2}
     settings = {setting: strong[setting] for setting in strong.keys() & method(name).search}

@@ -1,4 +1,3 @@
-import copy
 import json
 
 import numpy as np
@@ -12,7 +11,8 @@ import ulib
 from ulib.data.user_data import as_dataset
 from ulib.membership import FORGET, OUT, RETAIN
 from ulib.membership.design.deal import deal
-from ulib.membership.own_model import check_start
+from ulib.tasks import ClassifierTask
+from ulib.tasks.task import Options
 
 # Noisy labels can only be memorized, so even a tiny network leaks.
 RNG = np.random.default_rng(0)
@@ -170,19 +170,18 @@ def test_a_method_that_diverges_is_reported_beside_the_controls():
     assert report.plot().axes
 
 
-def test_a_factory_that_knows_the_data_cannot_pass_until_it_is_declared_clean(exact):
+def test_a_factory_that_knows_the_data_cannot_pass_until_it_is_declared_clean():
     def informed():
         model = nn.Linear(24, 3)
         model.weight.data += 2 * torch.eye(3, 24)
         return model
 
-    def checked(factory, declared):
-        report = copy.deepcopy(exact)
-        check_start(report, factory, as_dataset((X, Y)), np.arange(500), declared, "cpu")
-        return report
+    def failed(factory, declared):
+        task = ClassifierTask(factory, {"data": (X, Y)}, Options(clean_start=declared))
+        return [rule.rule for rule in task.check_start(np.arange(500), "cpu")[0]]
 
-    assert checked(informed, False).verdict == "INCONCLUSIVE"
-    assert checked(informed, True).verdict == checked(network, False).verdict == "PASS"
+    assert failed(informed, False) == ["clean_start"]
+    assert failed(informed, True) == failed(network, False) == []
     assert "clean_start=True" in ulib.audit(informed, (X[:600], Y[:600]), "retrain", **TINY).reasons[-1]
 
 
@@ -207,7 +206,7 @@ def test_named_examples_are_never_retained_even_as_copies():
 @pytest.mark.parametrize(("forget", "forget_class"), [(None, None), (list(range(40)), None), (None, 1)])
 def test_tuning_scores_no_example_that_the_audit_scores(forget, forget_class):
     design = deal(as_dataset((X, Y)), forget, forget_class, 0)
-    spare = design.for_tuning(Y, forget_class is not None)
+    spare = design.for_tuning(Y)
     assert len(spare.targets) >= 40
     assert not np.isin([*spare.targets, *spare.test], [*design.targets, *design.test]).any()
 

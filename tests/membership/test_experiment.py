@@ -7,7 +7,7 @@ import torch
 from ulib import UlibError
 from ulib.data import load_images
 from ulib.fleet import Fleet, Recipe, model_factory
-from ulib.fleet.readings import logit_confidence
+from ulib.fleet.readings import margin
 from ulib.membership import FORGET, OUT, RETAIN, Experiment, Schedule, forget_in_rounds, play, tune
 from ulib.unlearning import method
 
@@ -68,9 +68,7 @@ def test_evidence_holds_what_the_model_itself_says(memorising):
     with torch.no_grad():
         model = memorising.fleet.model(memorising.schedule.shadows()[4])
         logits, test_logits = model(data.inputs(targets)), model(data.inputs(memorising.test))
-    np.testing.assert_allclose(
-        outcome.evidence.original[4], logit_confidence(logits, data.y[targets]), atol=1e-3
-    )
+    np.testing.assert_allclose(outcome.evidence.original[4], margin(logits, data.y[targets]), atol=1e-3)
     np.testing.assert_allclose(outcome.evidence.unlearned_probs[4], logits.softmax(1), atol=1e-4)
     correct = test_logits.argmax(1) == data.y[memorising.test]
     assert outcome.measures["test_accuracy"][4] == pytest.approx(correct.double().mean().item())

@@ -52,6 +52,18 @@ class Method:
         """The same method with these settings changed."""
         return replace(self, settings={**self.settings, **settings})
 
+    def all_settings(self) -> dict[str, Any]:
+        """The settings that it runs with, its function's defaults included."""
+        own = list(inspect.signature(self.function).parameters.values())[4:]
+        defaults = {one.name: one.default for one in own if one.default is not one.empty}
+        return {name: value for name, value in {**defaults, **self.settings}.items() if name != "context"}
+
+    def apply(self, model: Any, retain: Any, forget: Any, validation: Any, *, context: Any) -> Any:
+        """Call the function, and return the unlearned model."""
+        extra = {"context": context} if "context" in inspect.signature(self.function).parameters else {}
+        result = self.function(model, retain, forget, validation, **self.settings, **extra)
+        return _returned(result, model, self.name)
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -183,12 +195,11 @@ def unlearn_and_read(
         forget = setup.loader([s.requests[served] for s in shadows], [derive_seed(s, 1) for s in seeds])
         validation = setup.loader([query.validation] * len(shadows), seeds, training=False)
         context = Context(setup, seeds)
-        extra = {"context": context} if "context" in inspect.signature(method.function).parameters else {}
         with seeded(seeds[0]):
             start = clock(setup.device)
-            result = method.function(model.train(), retain, forget, validation, **method.settings, **extra)
+            model = method.apply(model.train(), retain, forget, validation, context=context)
             seconds = torch.full((len(shadows),), (clock(setup.device) - start) / len(shadows))
-            model = _returned(result, model, method.name).to(setup.device)
+            model = model.to(setup.device)
             rounds.append(
                 {**context._records, **_read(setup, model, len(shadows), query), "seconds": seconds}
             )
@@ -206,8 +217,8 @@ def clock(device: str) -> float:
     return time.perf_counter()
 
 
-def _returned(result: object, given: nn.Module, name: str) -> nn.Module:
-    if result is not None and not isinstance(result, nn.Module):
+def _returned(result: Any, given: Any, name: str) -> Any:
+    if isinstance(given, nn.Module) and not isinstance(result, nn.Module | None):
         raise UlibError(
             f"{name} returned a {type(result).__name__}. Return the model, or None if changed in place."
         )

@@ -1,42 +1,35 @@
 """`ulib.audit_model`: whether one existing model has forgotten a list of records."""
 
-import copy
-import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import expit
 from scipy.stats import chi2_contingency
-from torch import nn
 
-from ulib.data.dataset import Dataset
-from ulib.data.user_data import examples
-from ulib.errors import UlibError, check_whole, unknown
-from ulib.fleet import Compute, Fleet, Shadow, derive_seed
+from ulib.errors import UlibError, check_whole
+from ulib.fleet import Compute, Shadow, derive_seed
 from ulib.fleet.jobs import Train
-from ulib.fleet.readings import logit_confidence
-from ulib.membership import own_model
-from ulib.membership.decisions import Decisions
-from ulib.membership.one_model import Records, draw_records, judge_records
-from ulib.membership.report.figures import draw_intervals
-from ulib.membership.verdict import CONTROL, Limits
-from ulib.report import Estimate, Picture, Report, mean_interval
+from ulib.membership.one_model import Records
+from ulib.membership.report.one_model import record_table, report_records
+from ulib.membership.setting import Setting
+from ulib.membership.verdict import Limits
+from ulib.report import Report, mean_interval
+from ulib.tasks import Task
+from ulib.tasks.task import Options
 
 _FEWEST_REFERENCES, _FEWEST_UNSEEN = 4, 20
 
 
 def audit_model(
-    model: nn.Module,
-    model_factory: Callable[[], nn.Module],
+    model: Any,
+    model_factory: Callable[[], Any],
     *,
     retain: Any,
     forget: Any,
     unseen: Any,
-    before: nn.Module | None = None,
+    before: Any = None,
     names: Sequence[Any] | None = None,
     classes: Sequence[Any] | None = None,
     references: int = 16,
@@ -44,6 +37,7 @@ def audit_model(
     epochs: int | None = None,
     lr: float | None = None,
     batch_size: int = 64,
+    task: type[Task] | None = None,
     clean_start: bool = False,
     auc_margin: float = Limits.auc_margin,
     max_tpr: float = Limits.max_tpr,
@@ -76,22 +70,28 @@ def audit_model(
 
     Returns:
         A report whose `details["Records"]` has one row for each record in `forget`, the most exposed first.
+
+    Example:
+        >>> import torch, ulib
+        >>> _ = torch.manual_seed(0)
+        >>> x, y = torch.randn(300, 200), torch.randint(2, (300,))
+        >>> model = torch.nn.Linear(200, 2)
+        >>> model.weight.data = torch.stack([x[:200][y[:200] == label].mean(0) for label in (0, 1)])
+        >>> sets = dict(zip(["retain", "forget", "unseen"], zip(x.split(100), y.split(100))))
+        >>> ulib.audit_model(model, lambda: torch.nn.Linear(200, 2), **sets, references=4, epochs=5).verdict
+        'LEAK'
     """
-    started = time.perf_counter()
     limits = Limits(auc_margin=auc_margin, max_tpr=max_tpr, accuracy_margin=accuracy_margin)
     check_whole("references", references, _FEWEST_REFERENCES)
-    check_whole("seed", seed, 0)
-    if not isinstance(model, nn.Module) or not isinstance(before, nn.Module | None):
-        raise UlibError(
-            "model and before must be nn.Modules. Load saved weights into one with load_state_dict."
-        )
-    compute = Compute.choose(device, workers, scheduler)
-    here = compute.local_device
-    given = {"forget": forget, "retain": retain, "unseen": unseen}
-    sets = {name: examples(each, name) for name, each in given.items()}
-    model_factory = own_model.checked(model_factory, sets["retain"][0])
-    fresh = own_model.build(model_factory)
-    data, (listed, kept, never) = _pooled(sets, fresh, classes)
+    options = Options(
+        train=train, epochs=epochs, lr=lr, batch_size=batch_size, classes=classes, clean_start=clean_start
+    )
+    parts = {"forget": forget, "retain": retain, "unseen": unseen}
+    setting = Setting(
+        task, model_factory, parts, options, limits, Compute.choose(device, workers, scheduler), seed
+    )
+    kind, data, here = setting.task, setting.task.data, setting.compute.local_device
+    listed, kept, never = np.split(np.arange(len(data)), np.cumsum(kind.sizes[:-1]))
     if names is None:
         names = list(forget.indices) if isinstance(forget, torch.utils.data.Subset) else range(len(listed))
     if len(names) != len(listed):
@@ -109,25 +109,13 @@ def audit_model(
             "hundreds)."
         )
     asked = np.concatenate([listed, never])
-
-    def read(one: nn.Module) -> tuple[np.ndarray, float]:
-        logits, y = own_model.outputs_of(copy.deepcopy(one), data.x[asked], here, batch_size), data.y[asked]
-        if logits.shape[1] != len(data.classes) or not logits.isfinite().all():
-            raise UlibError(
-                f"The model must give {len(data.classes)} finite logits, as model_factory's models do."
-            )
-        return logit_confidence(logits, y).numpy(), float(
-            (logits.argmax(1) == y)[len(listed) :].float().mean()
-        )
-
-    signal, accuracy = read(model)
-    earlier = None if before is None else read(before)[0]
-    trainer, recipe = own_model.training(fresh, len(kept), batch_size, train, epochs, lr)
+    reading = kind.reading(model, asked, here)
+    earlier = None if before is None else kind.reading(before, asked, here)["signal"]
     shadows = [Shadow(derive_seed(seed, number), kept) for number in range(references)]
     if earlier is None:
         shadows.append(Shadow(derive_seed(seed, 0, 1), np.concatenate([listed, kept])))
-    fleet = Fleet(data, model_factory, trainer, batch_size=batch_size, compute=compute)
-    [readings] = fleet.observe(shadows, [None], asked)
+    fleet = kind.fleet(len(kept), listed[:0], setting.compute)
+    [readings] = fleet.observe(shadows, [None], asked, kind.reader())
     signals = readings["signal"][:, 0]
     if not np.isfinite(signals).all():
         raise UlibError(
@@ -135,146 +123,36 @@ def audit_model(
         )
     truth = np.where(asked < len(listed), np.where(np.isin(asked, data.distinct), 1, -1), 0)
     records = Records(signals[:references], truth)
-    retrained = mean_interval(readings["correct"][:references, 0, len(listed) :].mean(1))
-
-    report = _report(records, signal, earlier, signals[-1], (accuracy, retrained), limits)
-    labels = [data.classes[number] for number in data.y[listed]]
-    report.details = {"Records": _record_table(records, signal, earlier, names, labels), **report.details}
-    report.notes.insert(
-        0,
-        f"{len(listed):,} records were ranked among {len(never):,} unseen ones, against {references} "
-        f"reference models trained on {len(kept):,} examples. Training: {recipe}.",
+    accuracies = (
+        float(reading["correct"][len(listed) :].mean()),
+        mean_interval(readings["correct"][:references, 0, len(listed) :].mean(1)),
     )
+    rules = setting.start_rules(np.concatenate([asked, kept]))
+    report = report_records(records, reading["signal"], earlier, signals[-1], accuracies, limits, rules)
+    labelled = data.y.ndim == 1 and bool(data.classes)
+    known = {"record": np.asarray(names)} | (
+        {"label": np.array(data.classes)[data.y[listed].numpy()]} if labelled else {}
+    )
+    report.details = {
+        "Records": record_table(records, reading["signal"], earlier, known, kind.signal),
+        **report.details,
+    }
     if copies:
         report.notes.append(
             f"{copies:,} examples in retain or unseen repeat another example, and were left out. If retain "
             "holds a copy of a listed record, the model still learns that record from it."
         )
-    mix = pd.crosstab(asked < len(listed), data.y[asked].numpy())
-    if len(listed) >= _FEWEST_UNSEEN and chi2_contingency(mix).pvalue < 0.001:
+    mix = pd.crosstab(asked < len(listed), data.y[asked].numpy()) if labelled else None
+    if labelled and len(listed) >= _FEWEST_UNSEEN and chi2_contingency(mix).pvalue < 0.001:
         report.notes.append(
             "forget and unseen differ in their mix of classes, which can pass for a leak. Give unseen "
             "examples from the classes of the listed records."
         )
-    own_model.check_start(report, model_factory, data, np.concatenate([asked, kept]), clean_start, here)
-    report.parameters = {
-        "records": len(listed),
-        "unseen": len(never),
-        "references": references,
-        "train": recipe,
-        "batch_size": batch_size,
-        "clean_start": clean_start,
-        "auc_margin": auc_margin,
-        "max_tpr": max_tpr,
-        "accuracy_margin": accuracy_margin,
-        "seed": seed,
-    }
-    seconds = round(time.perf_counter() - started, 2)
-    report.provenance |= {"data": data.provenance, "device": compute.device, "seconds": seconds}
-    return report
-
-
-def _pooled(
-    sets: dict[str, Any], model: nn.Module, classes: Sequence[Any] | None
-) -> tuple[Dataset, list[np.ndarray]]:
-    """The sets as one dataset whose labels index the model's outputs, and the rows of each."""
-    inputs, labels = zip(*sets.values(), strict=True)
-    forms = {name: (list(x.shape[1:]), x.dtype == torch.uint8) for name, x in zip(sets, inputs, strict=True)}
-    if any(form != forms["retain"] for form in forms.values()):
-        found = ", ".join(
-            f"{name} {list(x.shape[1:])} {x.dtype}" for name, x in zip(sets, inputs, strict=True)
-        )
-        raise UlibError(f"The inputs must have one shape and type, and have: {found}.")
-    x, given = own_model.suited(torch.cat(inputs), model), np.concatenate(labels)
-    outputs = own_model.outputs_of(model, x[:2]).shape[1]
-    if classes is None:
-        indexed = given.dtype.kind == "i" and given.min() >= 0 and given.max() < outputs
-        classes = range(outputs) if indexed else np.unique(given).tolist()
-    numbers = {str(name): number for number, name in enumerate(classes)}
-    if len(numbers) != outputs:
-        raise UlibError(
-            f"The model has {outputs} outputs, and there are {len(numbers)} labels "
-            f"({', '.join(list(numbers)[:10])}). Pass classes=[...], with the label of each output in order."
-        )
-    for stranger in set(map(str, given)) - numbers.keys():
-        raise unknown("label", stranger, numbers)
-    data = Dataset("data", x, torch.tensor([numbers[str(name)] for name in given]), tuple(numbers))
-    return data, np.split(np.arange(len(data)), np.cumsum([len(part) for part in labels[:-1]]))
-
-
-def _report(
-    records: Records,
-    signal: np.ndarray,
-    before: np.ndarray | None,
-    trained_on_all: np.ndarray,
-    accuracies: tuple[float, Estimate],
-    limits: Limits,
-) -> Report:
-    games = records.attacks(signal)
-    control = records.attacks(trained_on_all if before is None else before)
-    verdict = judge_records(records, games, control, accuracies[0], accuracies[1].value, limits)
-    rows = [row for name, game in games.items() for row in game.rows(method="model", attack=name)]
-    notes = [
-        "In the table of records, a p-value is the share of unseen examples that look at least as much like "
-        "training data. One record in a hundred is flagged by chance."
-    ]
-    shown = {CONTROL: control["lira_offline"], **games}
-    if before is None:
-        notes.append(
-            "Update leakage was not tested: it needs `before`. The control is a model trained here on retain "
-            "and forget."
-        )
-    else:
-        shown["update_leak"] = update = Decisions(before - signal, records.truth)
-        gain = update.difference(control["lira_offline"])
-        rows += update.rows(method="model", attack="update_leak")
-        rows.append(gain.row("auc_gain", method="model", attack="update_leak"))
-        notes.append(
-            "Someone who holds both versions can spot the forgotten records by their drop in confidence, "
-            f"with AUC {update.auc():.3f}. Exact retraining leaks in this way too, so it is no part of the "
-            "verdict."
-        )
-    rows += [row for name, game in control.items() for row in game.rows(method="identity", attack=name)]
-    rows += [row for name, game in records.null.items() for row in game.rows(method="retrain", attack=name)]
-    rows += [
-        Estimate(accuracies[0]).row("test_accuracy", method="model"),
-        accuracies[1].row("test_accuracy", method="retrain"),
-    ]
-    pictures = [
-        Picture(
-            "How far the model's confidence on each example lies above the reference models'. If it forgot, "
-            "the listed records fall among the unseen examples.",
-            partial(draw_records, records.deviations(signal), records.truth),
-        ),
-        Picture(
-            "Each attack with its 95% interval. For PASS, LiRA and RMIA must lie inside the shaded bands, "
-            "and the control, a model that was trained on the records, outside one.",
-            partial(draw_intervals, shown, limits),
-        ),
-    ]
-    return Report(
-        title="Audit of one model",
-        table=pd.DataFrame(rows),
-        verdict=verdict.verdict,
-        reasons=verdict.reasons,
-        notes=notes,
-        details={"Rules of the verdict": verdict.rules},
-        pictures=pictures,
+    recipe = kind.recipe(len(kept))
+    summary = (
+        f"{len(listed):,} records were ranked among {len(never):,} unseen ones, against {references} "
+        f"reference models trained on {len(kept):,} examples. Training: {recipe}."
     )
-
-
-def _record_table(
-    records: Records, signal: np.ndarray, before: np.ndarray | None, names: Sequence[Any], labels: list[str]
-) -> pd.DataFrame:
-    scores = records.scores(signal)
-    columns = {
-        "confidence": expit(signal),
-        "reference_confidence": expit(records.references).mean(0),
-        "lira_p": records.p_values(scores["lira_offline"]),
-        "rmia_p": records.p_values(scores["rmia"]),
-        **({} if before is None else {"update_p": records.p_values(before - signal)}),
-    }
-    table = pd.DataFrame({"record": np.asarray(names), "label": labels})
-    table = table.assign(**{name: values[: len(table)] for name, values in columns.items()})
-    table["flagged"] = table["lira_p"] <= 0.01
-    return table.sort_values(["lira_p", "rmia_p"], kind="stable", ignore_index=True)
+    return setting.record(
+        report, summary, records=len(listed), unseen=len(never), references=references, train=recipe
+    )

@@ -1,20 +1,17 @@
 """Attacks on one model's list of records, and their verdict. All of it is a function of arrays."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
-from matplotlib.figure import Figure
 from scipy import stats
 
 from ulib.membership.attacks.offline import offline_lira, offline_rmia
 from ulib.membership.decisions import Decisions
-from ulib.membership.verdict import CONTROL, FAILED, MET, UNDECIDED, Limits, Verdict, headline
-from ulib.report import color
-from ulib.report.verdict import INCONCLUSIVE, LEAK, PASS
+from ulib.membership.verdict import CONTROL, Limits, accuracy_rule, headline
+from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule, Ruling, fold
 
 FEWEST_RECORDS = 200
 _THRESHOLDS = {"lira_offline": math.log(0.5), "rmia": 0.5, "lira_two_sided": float(stats.norm.ppf(0.75))}
@@ -113,11 +110,12 @@ def judge_records(
     accuracy: float,
     retrained_accuracy: float,
     limits: Limits,
-) -> Verdict:
+    further: Sequence[Rule] = (),
+) -> Ruling:
     """LEAK if an attack is clearly outside the limits. PASS if LiRA and RMIA are inside them, the list is
     long enough, a model that trained on it is caught, and the accuracy is close to the references'."""
     listed, unseen = int((records.truth == 1).sum()), int((records.truth == 0).sum())
-    rules: list[tuple[str, str, str, str, str]] = []
+    rules = []
     for name, game in games.items():
         leak, measured = _leaks(records, name, game, limits), headline(game)
         needs = "no leak" if name == "lira_two_sided" else str(limits)
@@ -136,8 +134,7 @@ def judge_records(
             outcome = MET if name == "lira_two_sided" or limits.place(game) == "inside" else UNDECIDED
             reason = f"{name} has {measured}: not clearly inside the limits ({limits})."
             reason += _more(game, limits, listed, unseen) if listed >= FEWEST_RECORDS else ""
-        rules.append((name, needs, measured, outcome, reason))
-    leaks = [reason for *_, outcome, reason in rules if outcome == FAILED]
+        rules.append(Rule(name, needs, measured, outcome, reason, accuses=True))
     caught = [name for name, game in control.items() if _leaks(records, name, game, limits)]
     short = (
         f"A list of {listed:,} can show LEAK but not PASS, which needs at least {FEWEST_RECORDS} records and "
@@ -148,45 +145,23 @@ def judge_records(
         "could pass. Give more records and unseen examples, and pass the `train` function that made the "
         "model."
     )
-    scored = f"{accuracy:.3f} against {retrained_accuracy:.3f}"
-    unlike = (
-        f"Accuracy on the unseen examples must be within {limits.accuracy_margin:g} of the references', and "
-        f"is {scored}. Either unlearning damaged the model, or the references need its `train` function."
-    )
-    checks = [
-        ("records", f"at least {FEWEST_RECORDS}", str(listed), listed >= FEWEST_RECORDS, short),
-        (
-            CONTROL,
-            "a leak before unlearning",
-            headline(control[(caught or ["lira_offline"])[0]]),
-            bool(caught),
-            blind,
-        ),
-        (
-            "accuracy",
-            f"within {limits.accuracy_margin:g} of the references'",
-            scored,
-            abs(accuracy - retrained_accuracy) <= limits.accuracy_margin,
-            unlike,
-        ),
+    unlike = "Either unlearning damaged the model, or the references need its `train` function."
+    before = headline(control[(caught or ["lira_offline"])[0]])
+    conditions = [
+        Rule.check("records", f"at least {FEWEST_RECORDS}", str(listed), listed >= FEWEST_RECORDS, short),
+        Rule.check(CONTROL, "a leak before unlearning", before, bool(caught), blind),
+        accuracy_rule(accuracy, retrained_accuracy, limits, unlike),
     ]
-    rules[:0] = [(rule, needs, found, MET if met else FAILED, why) for rule, needs, found, met, why in checks]
-    table = pd.DataFrame(rules, columns=["rule", "needs", "measured", "outcome", "reason"])
-    unmet = list(table["reason"][table["outcome"] != MET])
-    if leaks:
-        verdict, reasons = LEAK, [*leaks, "The table of records shows which. Unlearn them again, or retrain."]
-        reasons += [short] if listed < FEWEST_RECORDS else []
-    elif unmet:
-        verdict, reasons = INCONCLUSIVE, unmet
-    else:
-        verdict = PASS
-        reasons = [
-            f"{name} stays inside the limits: {headline(games[name])}." for name in ("lira_offline", "rmia")
-        ]
-        reasons.append(
-            "PASS means that these attacks found nothing in the list as a whole. It is not a guarantee."
-        )
-    return Verdict(verdict, reasons, table.drop(columns="reason"), dict(games))
+    if_leak = ["The table of records shows which. Unlearn them again, or retrain."]
+    if_pass = [
+        *(f"{name} stays inside the limits: {headline(games[name])}." for name in ("lira_offline", "rmia")),
+        "PASS means that these attacks found nothing in the list as a whole. It is not a guarantee.",
+    ]
+    return fold(
+        [*conditions, *rules, *further],
+        if_leak=if_leak + [short] * (listed < FEWEST_RECORDS),
+        if_pass=if_pass,
+    )
 
 
 def _more(game: Decisions, limits: Limits, listed: int, unseen: int) -> str:
@@ -205,20 +180,3 @@ def _more(game: Decisions, limits: Limits, listed: int, unseen: int) -> str:
         return " The estimate is so near a limit that 50 times as many examples may not settle it."
     listed, unseen = (100 * math.ceil(growth * count / 100) for count in (listed, unseen))
     return f" If the estimate holds, about {listed:,} records and {unseen:,} unseen examples would settle it."
-
-
-def draw_records(deviations: np.ndarray, truth: np.ndarray) -> Figure:
-    """One dot an example, the listed records above the unseen examples."""
-    figure = Figure(figsize=(8, 2.6), layout="constrained")
-    ax, rng = figure.subplots(), np.random.default_rng(0)
-    for side, ink in enumerate((color("INCONCLUSIVE"), color("LEAK"))):
-        values = deviations[truth == side]
-        few = len(values) < 50
-        heights = side + rng.uniform(-0.3, 0.3, len(values))
-        ax.scatter(values, heights, s=28 if few else 9, color=ink, alpha=0.9 if few else 0.45, linewidths=0)
-    cut = np.quantile(deviations[truth == 0], 0.99)
-    ax.axvline(cut, color="#222222", linestyle=":", linewidth=1, label="1% of unseen examples lie beyond")
-    ax.set_yticks([0, 1], ["Unseen", "Listed"])
-    ax.set(xlabel="Confidence above the reference models', in their standard deviations", ylim=(-0.5, 1.5))
-    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
-    return figure

@@ -1,12 +1,11 @@
 """From attacks to PASS, LEAK or INCONCLUSIVE."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from ulib.errors import UlibError
@@ -15,10 +14,9 @@ from ulib.membership.attacks.holdout import MissingInput
 from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import Evidence
 from ulib.report import Estimate
-from ulib.report.verdict import INCONCLUSIVE, LEAK, PASS
+from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule, fold
 
 CONTROL = "original_control"
-MET, FAILED, UNDECIDED = "met", "failed", "undecided"
 _FPR = 0.01
 _NEGATIVES_TO_PASS = 1000  # about what keeps the interval of a null TPR under 3%
 _SPARE = 1.5  # a rerun's estimate will differ from this one
@@ -93,16 +91,12 @@ class Verdict(NamedTuple):
     games: dict[str, Decisions]
 
 
-class _Rule(NamedTuple):
-    rule: str
-    needs: str
-    measured: str
-    outcome: str
-    reason: str
-
-
 def decide(
-    evidence: Evidence, *, limits: Limits | None = None, games: Mapping[str, Decisions] | None = None
+    evidence: Evidence,
+    *,
+    limits: Limits | None = None,
+    games: Mapping[str, Decisions] | None = None,
+    rules: Sequence[Rule] = (),
 ) -> Verdict:
     """The verdict of `ulib.attack`, playing only the four attacks that it rests on.
 
@@ -116,6 +110,7 @@ def decide(
         evidence: What to judge.
         limits: By default `Limits()`.
         games: Results of `play` on this evidence, by attack, which then are not played again.
+        rules: Further conditions, from outside the evidence.
     """
     limits, known = limits or Limits(), games or {}
     efficacy = "ruli_efficacy" if evidence.retrained is None else "retrain_gap"
@@ -135,54 +130,53 @@ def decide(
     except MissingInput as error:
         reason = f"{error} PASS needs at least {limits.min_models} models, and there are {evidence.models}."
         reason = reason if evidence.models < limits.min_models else str(error)
-        return _verdict(
-            INCONCLUSIVE, [reason], [_Rule("ruli_privacy", str(limits), "not run", UNDECIDED, "")], {}
-        )
-    main = [_game_rule(name, played[name], limits) for name in ("ruli_privacy", efficacy)]
-    rules = [
-        *main,
+        return Verdict(*fold([Rule("ruli_privacy", str(limits), "not run", UNDECIDED, reason), *rules]), {})
+    main = [game_rule(name, played[name], limits) for name in ("ruli_privacy", efficacy)]
+    models, fewest = played["ruli_privacy"].models, limits.min_models
+    too_few = (
+        f"PASS needs at least {fewest} models, and {models} were audited. Add {fewest - models} more shadows."
+    )
+    conditions = [
         _control_rule(played[CONTROL], limits),
         _transfer_rule(played["lira_transfer"]),
-        _models_rule(played["ruli_privacy"].models, limits),
-        *_accuracy_rules(evidence, limits),
+        Rule.check("models", f"at least {fewest}", str(models), models >= fewest, too_few),
     ]
-    if leaks := [rule.reason for rule in main if rule.outcome == FAILED and rule.rule != "ruli_efficacy"]:
-        advice = (
-            "Unlearn harder if forgotten examples keep their confidence, more gently if they lose too much."
-        )
-        return _verdict(LEAK, [*leaks, advice], rules, played)
-    if unmet := [rule.reason for rule in rules if rule.outcome != MET]:
-        return _verdict(INCONCLUSIVE, unmet, rules, played)
-    reasons = [
+    if_leak = [
+        "Unlearn harder if forgotten examples keep their confidence, more gently if they lose too much."
+    ]
+    if evidence.accuracy is not None and evidence.retrained_accuracy is not None:
+        conditions.append(accuracy_rule(evidence.accuracy.mean(), evidence.retrained_accuracy.mean(), limits))
+        if_leak += [conditions[-1].reason] * (conditions[-1].outcome == FAILED)
+    if_pass = [
         *(f"{rule.rule} stays inside the limits: {rule.measured}." for rule in main),
         f"Before unlearning, the privacy game does find a leak: {headline(played[CONTROL])}.",
         "PASS means that these attacks found nothing at this power. It is not a guarantee.",
     ]
     if left_out := played["ruli_privacy"].left_out:
-        reasons.append(f"It says nothing of the {left_out:,} examples that had too few observations.")
-    return _verdict(PASS, reasons, rules, played)
-
-
-def _verdict(verdict: str, reasons: list[str], rules: list[_Rule], games: dict[str, Decisions]) -> Verdict:
-    return Verdict(verdict, reasons, pd.DataFrame(rules).drop(columns="reason"), games)
+        if_pass.append(f"It says nothing of the {left_out:,} examples that had too few observations.")
+    return Verdict(*fold([*main, *conditions, *rules], if_leak=if_leak, if_pass=if_pass), played)
 
 
 def headline(decisions: Decisions) -> str:
     return f"AUC {decisions.auc():.3f}, TPR at 1% FPR {decisions.tpr(_FPR):.1%}"
 
 
-def _game_rule(name: str, decisions: Decisions, limits: Limits) -> _Rule:
+def game_rule(name: str, decisions: Decisions, limits: Limits) -> Rule:
     measured, place = headline(decisions), limits.place(decisions)
-    reason = f"{_MEANING[name]}: {name} has {measured}, outside the limits ({limits})."
+    reason = (
+        f"{_MEANING.get(name, 'Your attack finds a leak')}: {name} has {measured}, outside the limits "
+        f"({limits})."
+    )
     if place == UNDECIDED:
         reason = f"{name} has {measured}: neither inside nor outside the limits ({limits}). "
         reason += _more(decisions, limits)
     elif name == "ruli_efficacy":
         reason += " This game can accuse exact retraining too. Add `retrained` signals to settle it."
-    return _Rule(name, str(limits), measured, {"inside": MET, "outside": FAILED}.get(place, place), reason)
+    outcome = {"inside": MET, "outside": FAILED}.get(place, place)
+    return Rule(name, str(limits), measured, outcome, reason, accuses=name != "ruli_efficacy")
 
 
-def _control_rule(decisions: Decisions, limits: Limits) -> _Rule:
+def _control_rule(decisions: Decisions, limits: Limits) -> Rule:
     measured, place = headline(decisions), limits.place(decisions)
     reason = (
         f"The attack shows no clear leak even in the original models ({measured}), so doing nothing "
@@ -191,41 +185,27 @@ def _control_rule(decisions: Decisions, limits: Limits) -> _Rule:
     if place == UNDECIDED:
         reason += f" {_more(decisions, limits, control=True)}"
     outcome = {"outside": MET, "inside": FAILED}.get(place, place)
-    return _Rule(CONTROL, "a leak before unlearning", measured, outcome, reason)
+    return Rule(CONTROL, "a leak before unlearning", measured, outcome, reason)
 
 
-def _transfer_rule(decisions: Decisions) -> _Rule:
+def _transfer_rule(decisions: Decisions) -> Rule:
     found, measured = decisions.auc().low > 0.5 or decisions.tpr(_FPR).low > _FPR, headline(decisions)
     reason = (
         f"lira_transfer is above chance ({measured}): some forgotten examples still look as they did when "
         "trained on. Check that the method handles every request; more shadows rarely clear this."
     )
-    return _Rule("lira_transfer", "nothing above chance", measured, FAILED if found else MET, reason)
+    return Rule.check("lira_transfer", "nothing above chance", measured, not found, reason)
 
 
-def _models_rule(models: int, limits: Limits) -> _Rule:
-    fewest = limits.min_models
-    reason = (
-        f"PASS needs at least {fewest} models, and {models} were audited. Add {fewest - models} more shadows."
-    )
-    return _Rule("models", f"at least {fewest}", str(models), MET if models >= fewest else FAILED, reason)
-
-
-def _accuracy_rules(evidence: Evidence, limits: Limits) -> list[_Rule]:
-    if evidence.accuracy is None or evidence.retrained_accuracy is None:
-        return []
-    ours, theirs = np.mean(evidence.accuracy), np.mean(evidence.retrained_accuracy)
-    needs, measured = f"within {limits.accuracy_margin:g} of Retrain's", f"{ours:.3f} against {theirs:.3f}"
-    reason = f"Test accuracy must be {needs}, and is {measured}. Tune the method to do less damage."
-    return [
-        _Rule(
-            "accuracy",
-            needs,
-            measured,
-            MET if abs(ours - theirs) <= limits.accuracy_margin else FAILED,
-            reason,
-        )
-    ]
+def accuracy_rule(
+    ours: float,
+    retrained: float,
+    limits: Limits,
+    fix: str = "The method damages the model: tune it to do less.",
+) -> Rule:
+    needs, measured = f"within {limits.accuracy_margin:g} of Retrain's", f"{ours:.3f} against {retrained:.3f}"
+    reason = f"Test accuracy must be {needs}, and is {measured}. {fix}"
+    return Rule.check("accuracy", needs, measured, abs(ours - retrained) <= limits.accuracy_margin, reason)
 
 
 def _more(decisions: Decisions, limits: Limits, *, control: bool = False) -> str:

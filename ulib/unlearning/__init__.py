@@ -1,6 +1,5 @@
 """Unlearning algorithms. Each is `f(model, retain, forget, validation, **settings) -> model`."""
 
-from ulib.unlearning.catalogue import method
-from ulib.unlearning.text import text_method
+from ulib.unlearning.catalogue import apply, method, text_method
 
-__all__ = ["method", "text_method"]
+__all__ = ["apply", "method", "text_method"]

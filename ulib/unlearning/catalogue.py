@@ -1,20 +1,23 @@
 """The built-in methods by name, where to search for their settings, and defaults for the small models."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
+from torch import nn
+
+from ulib.data.dataset import Dataset
 from ulib.errors import UlibError, unknown
-from ulib.fleet.jobs import Method
+from ulib.fleet.jobs import Context, Method, Setup, Train
+from ulib.fleet.loader import Loader
 from ulib.loading import load_object
-from ulib.unlearning import baselines, distillation, saliency
+from ulib.unlearning import baselines, distillation, saliency, text
 
 _SGD, _ADAM, _EPOCHS = (1e-3, 0.3), (1e-5, 3e-2), (1, 4)
 _SCRUB = {"lr": (3e-4, 0.1), "alpha": (1e-3, 1.0), "ascents": (1, 3), "epochs": (2, 4)}
 _SSD = {"alpha": (1.0, 30.0), "strength": (0.1, 5.0)}
-_BUILT_IN: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
-    "identity": (baselines.identity, {}),
-    "retrain": (baselines.retrain, {}),
+_CLASSIFIER: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
     "finetune": (baselines.finetune, {"lr": _SGD, "epochs": _EPOCHS}),
     "randlabel": (baselines.randlabel, {"lr": _ADAM, "epochs": _EPOCHS}),
     "badteach": (distillation.badteach, {"lr": _ADAM, "temperature": (0.5, 5.0), "epochs": _EPOCHS}),
@@ -30,6 +33,23 @@ _BUILT_IN: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
     ),
     "neggrad_plus": (baselines.neggrad_plus, {"lr": (3e-4, 0.1), "beta": (0.5, 0.99), "epochs": (2, 10)}),
     "salun": (saliency.salun, {"lr": _SGD, "share": (0.2, 0.9), "epochs": _EPOCHS}),
+}
+_SPANS = {"span": 7, "lr": 5e-5, "epochs": 15, "batch_size": 32, "repair_lr": 5e-5, "repair_epochs": 2}
+_TEXT = {"ga": (0.0, 0.0), "ga_gdr": (0.0, 1.0), "npo": (0.1, 0.0)}
+
+CONTROLS = {name: Method(name, getattr(baselines, name), builtin=True) for name in ("identity", "retrain")}
+CLASSIFIER = CONTROLS | {
+    name: Method(name, function, {}, search, builtin=True) for name, (function, search) in _CLASSIFIER.items()
+}
+TEXT = CONTROLS | {
+    name: Method(
+        name,
+        text.forget_spans,
+        _SPANS | {"beta": beta, "retain_weight": weight},
+        {"lr": (5e-5 / 4, 5e-5 * 4)},
+        builtin=True,
+    )
+    for name, (beta, weight) in _TEXT.items()
 }
 
 # The functions' own defaults are the reference implementations', which suit ResNet-18. These were rounded
@@ -77,25 +97,73 @@ def method(
     Args:
         model: `mlp` or `cnn` gives a built-in the defaults that suit that model.
     """
+    found = look_up(unlearn, CLASSIFIER)
+    suited = _DEFAULTS.get(model or "", {}).get(unlearn, {}) if isinstance(unlearn, str) else {}
+    return checked(found.using(**suited | settings))
+
+
+def text_method(unlearn: str | Callable[..., Any], **settings: Any) -> Method:
+    """An unlearning method for language models, from a name, `module:function`, or a function.
+
+    - `ga` minimises the mean log-probability of the forgotten spans.
+    - `ga_gdr` minimises that, plus the loss on retained passages.
+    - `npo` is negative preference optimisation (Zhang et al., 2024), which eases off on unlikely spans.
+
+    Each runs AdamW on the last `span` (7) tokens of the forgotten passages for `epochs` (15) at `lr` (5e-5),
+    in batches of `batch_size` (32). It then fine-tunes on the retained ones for `repair_epochs` (2) at
+    `repair_lr` (5e-5). These defaults are RULI's for GPT-2. `beta` (0.1 for `npo`) and `retain_weight` (1 for
+    `ga_gdr`) shape the objective. `tune` looks for `lr` within a factor of four.
+
+    The settings are for these three alone. `identity`, `retrain` and your own function are as in `method`.
+    """
+    if (found := look_up(unlearn, TEXT)).function is not text.forget_spans:
+        return checked(found)
+    for name, value in settings.items():
+        if name not in found.settings:
+            raise unknown("setting", name, found.settings)
+        if not (value > 0 or (value == 0 and name in ("beta", "retain_weight", "repair_epochs"))):
+            raise UlibError(f"{name} of {unlearn} cannot be {value}. Give a positive number.")
+    lr = settings.get("lr", found.settings["lr"])
+    return replace(found.using(**settings), search={"lr": (lr / 4, lr * 4)})
+
+
+def apply(
+    unlearn: str | Callable[..., Any] | Method,
+    model: nn.Module,
+    retain: Loader,
+    forget: Loader,
+    validation: Loader,
+    *,
+    data: Dataset,
+    factory: Callable[[], nn.Module],
+    train: Train,
+    seed: int = 0,
+) -> nn.Module:
+    """Run a method on one model, outside any fleet, and return the result. `model` may be changed.
+
+    Args:
+        data: The dataset of the loaders.
+        factory: Builds a fresh model, and `train` trains it, for methods that start again.
+    """
+    setup = Setup(data, factory, train, retain.batch_size, retain.augment, str(retain.x.device))
+    return method(unlearn).apply(model, retain, forget, validation, context=Context(setup, [seed]))
+
+
+def look_up(unlearn: str | Callable[..., Any] | Method, built_in: Mapping[str, Method]) -> Method:
     if isinstance(unlearn, Method):
-        found = unlearn
-    elif isinstance(unlearn, str) and ":" not in unlearn:
-        if unlearn not in _BUILT_IN:
-            raise UlibError(f"{unknown('method', unlearn, _BUILT_IN)} Or name your own as module:function.")
-        function, search = _BUILT_IN[unlearn]
-        found = Method(
-            unlearn, function, _DEFAULTS.get(model or "", {}).get(unlearn, {}), search, builtin=True
-        )
-    else:
-        function = load_object(unlearn) if isinstance(unlearn, str) else unlearn
-        name = unlearn if isinstance(unlearn, str) else getattr(function, "__name__", "method").strip("<>")
-        # A user's `finetune` must not be mistaken for ours in a table.
-        name = f"my_{name}" if name in _BUILT_IN else name
-        found = Method(name, function, search=getattr(function, "search_space", {}))
-    return _checked(found.using(**settings))
+        return unlearn
+    if isinstance(unlearn, str) and ":" not in unlearn:
+        if unlearn not in built_in:
+            raise UlibError(f"{unknown('method', unlearn, built_in)} Or name your own as module:function.")
+        return built_in[unlearn]
+    function = load_object(unlearn) if isinstance(unlearn, str) else unlearn
+    name = unlearn if isinstance(unlearn, str) else getattr(function, "__name__", "method").strip("<>")
+    # A user's `finetune` must not be mistaken for ours in a table.
+    name = f"my_{name}" if name in built_in else name
+    return Method(name, function, search=getattr(function, "search_space", {}))
 
 
-def _checked(method: Method) -> Method:
+def checked(method: Method) -> Method:
     try:
         signature = inspect.signature(method.function)
         supplied = {"context": None} if "context" in signature.parameters else {}

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ulib.errors import UlibError, unknown
 from ulib.kernels.kde import Windows, kde_log_ratio
@@ -14,10 +15,11 @@ from ulib.membership.attacks.logistic import cross_fitted_log_odds, log_odds, lo
 from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import FORGET, OUT, RETAIN, Evidence
 
+Attack = Callable[..., Decisions | ArrayLike]
 _SCOTT_ALONE_FROM = 8
 
 
-def play(evidence: Evidence, attack: str, **options: Any) -> Decisions:
+def play(evidence: Evidence, attack: str | Attack, **options: Any) -> Decisions:
     """Run one attack: tell forgotten examples from ones never trained on, in every model in turn.
 
     Whatever is fitted for an example comes from other groups of models than the audited one. An example
@@ -39,9 +41,15 @@ def play(evidence: Evidence, attack: str, **options: Any) -> Decisions:
     are as in `offline_lira`. RMIA counts the unseen examples whose ratio is beaten by the factor `gamma`;
     with `online=False` it guesses the mean probability as ((1 + `a`) · p̄_out + 1 − `a`) / 2.
 
+    Your own attack is a function of the evidence. It returns `Decisions`, or scores `[models, examples]` that
+    are higher for an example that looks trained on. A score must not use its own model's `role`.
+
     Raises:
         UlibError: The evidence lacks what the attack needs.
     """
+    if callable(attack):
+        found = attack(evidence, **options)
+        return found if isinstance(found, Decisions) else decisions_on(evidence, np.asarray(found))
     if attack not in ATTACKS:
         raise unknown("attack", attack, ATTACKS)
     accepted = list(inspect.signature(ATTACKS[attack]).parameters)[1:]

@@ -24,6 +24,7 @@ class Design:
     validation: np.ndarray
     test: np.ndarray
     whole: bool
+    by_class: bool = False
 
     def schedule(self, shadows: int, seed: int) -> Schedule:
         """At least `shadows` models, in whole blocks."""
@@ -37,9 +38,9 @@ class Design:
         background = np.broadcast_to(self.background, (len(roles), len(self.background)))
         return Schedule(self.targets, np.stack(roles), background, np.arange(len(roles)) // 2, seed)
 
-    def for_tuning(self, labels: np.ndarray, by_class: bool) -> "Design":
+    def for_tuning(self, labels: np.ndarray) -> "Design":
         """The same request about other examples, with accuracy measured on the validation rows."""
-        if by_class:
+        if self.by_class:
             chosen = labels[self.background] == labels[self.background[0]]
         else:
             chosen = np.arange(len(self.background)) < len(self.targets)
@@ -80,7 +81,7 @@ def deal(data: Dataset, forget: Any, forget_class: object, seed: int) -> Design:
             f"That leaves {len(targets)} examples to audit, which is too few. Forget more, or check single "
             "records with ulib.audit_model."
         )
-    return Design(targets, pool[~np.isin(pool, targets)], validation, test, whole)
+    return Design(targets, pool[~np.isin(pool, targets)], validation, test, whole, forget_class is not None)
 
 
 def _target_count(share: float | None, pool: int) -> int:

@@ -15,6 +15,7 @@ from ulib.fleet.store import Arrays
 from ulib.membership.design.schedule import Schedule
 from ulib.membership.evidence import FORGET, RETAIN, Evidence
 from ulib.report import Estimate, Work, label, mean_interval
+from ulib.tasks.plain_fleet import PlainFleet
 
 Methods = Iterable[str | Callable[..., Any] | Method]
 
@@ -61,7 +62,7 @@ class Experiment:
         signal: The kind of signal that `read` gives.
     """
 
-    fleet: Fleet
+    fleet: Fleet | PlainFleet
     schedule: Schedule
     test: np.ndarray
     probs: bool = False
@@ -97,6 +98,7 @@ class Experiment:
 
     def work(self, methods: Methods, *, retrained: bool = True) -> list[Work]:
         """What `run` would compute from an empty cache, for `plan`."""
+        assert isinstance(self.fleet, Fleet), "only a network's time can be estimated"
         shadows = self.schedule.shadows()
         training = self.fleet.estimate_seconds(shadows[0])
         work = [Work("Originals", len(shadows), training)]
@@ -109,7 +111,7 @@ class Experiment:
         return work
 
     def _observe(self, methods: list[Any], batch: np.ndarray | None = None) -> list[Arrays]:
-        read = self.read or (read_posteriors if self.probs else read_classifier)
+        read: Any = self.read or (read_posteriors if self.probs else read_classifier)
         rows = np.concatenate([self.schedule.targets, self.test])
         return [
             {name: array.sum(1) if name == "seconds" else array[:, -1] for name, array in readings.items()}
@@ -139,10 +141,10 @@ class Experiment:
             signal=self.signal,
             retrained=reference["signal"][:, :targets] if reference else None,
             example_id=self.schedule.targets,
-            label=labels.numpy() if labels.ndim == 1 else None,
+            label=labels.numpy() if labels.ndim == 1 and self.fleet.data.classes else None,
             group=self.schedule.group,
-            original_probs=before["probs"][:, :targets] if self.probs else None,
-            unlearned_probs=after["probs"][:, :targets] if self.probs else None,
+            original_probs=before["probs"][:, :targets] if "probs" in before else None,
+            unlearned_probs=after["probs"][:, :targets] if "probs" in before else None,
             accuracy=measures["test_accuracy"],
             retrained_accuracy=reference["correct"][:, targets:].mean(1) if reference else None,
         )

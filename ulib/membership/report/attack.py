@@ -3,7 +3,7 @@
 import hashlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import TypeVar
@@ -14,14 +14,15 @@ import pandas as pd
 from ulib.errors import UlibError
 from ulib.kernels.device import kernel_device
 from ulib.membership.attacks.epsilon import per_example_epsilon
-from ulib.membership.attacks.games import ATTACKS, play
+from ulib.membership.attacks.games import ATTACKS, Attack, play
 from ulib.membership.attacks.holdout import MissingInput
 from ulib.membership.attacks.update_leak import update_leakage
 from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import Evidence
 from ulib.membership.report.figures import draw_epsilon, draw_intervals, draw_rocs
-from ulib.membership.verdict import Limits, decide
+from ulib.membership.verdict import Limits, decide, game_rule
 from ulib.report import Picture, Report
+from ulib.report.verdict import Rule
 
 Result = TypeVar("Result")
 
@@ -36,6 +37,7 @@ def attack(
     min_models: int = Limits.min_models,
     accuracy_margin: float = Limits.accuracy_margin,
     method: str = "unlearned",
+    attacks: Sequence[Attack] = (),
     seed: int = 0,
 ) -> Report:
     """Attack the signals of unlearned models, and say whether they forgot. Nothing is trained.
@@ -51,9 +53,18 @@ def attack(
         min_models: PASS needs this many models.
         accuracy_margin: PASS needs a test accuracy within this of Retrain's, where both are known.
         method: The name of the unlearning method in the report's table.
+        attacks: Your own attacks, each a function as for `ulib.membership.play`. They are held to the same
+            limits.
         seed: For `logistic`, `rmia` and `update_leak`. The verdict does not depend on it.
+
+    Example:
+        >>> import numpy as np, ulib
+        >>> rng = np.random.default_rng(0)
+        >>> role = rng.choice([0, 2], size=(24, 200))  # never trained on, or forgotten
+        >>> original = rng.normal(size=role.shape) + 2 * (role == 2)
+        >>> ulib.attack(ulib.Evidence(original, unlearned=original, role=role)).verdict
+        'LEAK'
     """
-    started = time.perf_counter()
     limits = Limits(
         auc_margin=auc_margin, max_tpr=max_tpr, min_models=min_models, accuracy_margin=accuracy_margin
     )
@@ -61,6 +72,18 @@ def attack(
         evidence = Evidence.load(evidence)
     if not isinstance(evidence, Evidence):
         raise UlibError(f"attack takes an Evidence or the path of a file, not a {type(evidence).__name__}.")
+    return judge(evidence, limits, method, attacks, seed)
+
+
+def judge(
+    evidence: Evidence,
+    limits: Limits,
+    method: str,
+    attacks: Sequence[Attack],
+    seed: int,
+    rules: Sequence[Rule] = (),
+) -> Report:
+    started = time.perf_counter()
     notes: list[str] = []
 
     def attempt(run: Callable[[], Result]) -> Result | None:
@@ -73,8 +96,12 @@ def attack(
     options = {"logistic": {"seed": seed}, "rmia": {"seed": seed}}
     played = {name: attempt(partial(play, evidence, name, **options.get(name, {}))) for name in ATTACKS}
     games = {name: decisions for name, decisions in played.items() if decisions}
-    verdict = decide(evidence, limits=limits, games=games)
-    games |= verdict.games
+    own = {f"my_{getattr(one, '__name__', 'attack').strip('<>')}": play(evidence, one) for one in attacks}
+    if len(own) < len(attacks):
+        raise UlibError("Each of your attacks needs a name of its own. Define them with def.")
+    rules = [*rules, *(game_rule(name, decisions, limits) for name, decisions in own.items())]
+    verdict = decide(evidence, limits=limits, games=games, rules=rules)
+    games |= verdict.games | own
     rows = [row for name, decisions in games.items() for row in decisions.rows(method=method, attack=name)]
     if leak := attempt(partial(update_leakage, evidence, seed=seed)):
         rows += leak.rows(method=method, attack="update_leak")

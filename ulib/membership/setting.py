@@ -1,0 +1,51 @@
+"""What both audits settle before they train, and record when they end."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from ulib.errors import UlibError, check_whole
+from ulib.fleet import Compute
+from ulib.membership.verdict import Limits
+from ulib.report import Report
+from ulib.report.verdict import Rule
+from ulib.tasks import Task, task_for
+from ulib.tasks.task import Options
+
+
+class Setting:
+    """The task with its data, the limits of the verdict, and where to compute."""
+
+    def __init__(
+        self,
+        kind: type[Task] | None,
+        factory: Any,
+        parts: Mapping[str, Any],
+        options: Options,
+        limits: Limits,
+        compute: Compute,
+        seed: int,
+    ) -> None:
+        check_whole("seed", seed, 0)
+        if not (kind is None or (isinstance(kind, type) and issubclass(kind, Task))):
+            raise UlibError(f"task must be a subclass of ulib.tasks.Task, the class itself, not {kind!r}.")
+        self._started, self._measured = time.perf_counter(), dict[str, float]()
+        self.limits, self.compute, self.seed = limits, compute, seed
+        self.task = (kind or task_for(factory, parts))(factory, parts, options)
+
+    def start_rules(self, rows: np.ndarray) -> list[Rule]:
+        rules, self._measured = self.task.check_start(rows, self.compute.local_device)
+        return rules
+
+    def record(self, report: Report, summary: str, **parameters: Any) -> Report:
+        """Add what was audited and how. The verdict stays as it is."""
+        options, seconds = self.task.options, round(time.perf_counter() - self._started, 2)
+        report.notes = [summary, *report.notes, *self.task.notes]
+        report.parameters = parameters | asdict(self.limits) | {"seed": self.seed}
+        report.parameters |= {"batch_size": options.batch_size, "clean_start": options.clean_start}
+        report.provenance |= self._measured | {"data": self.task.data.provenance}
+        report.provenance |= {"device": self.compute.device, "seconds": seconds}
+        return report

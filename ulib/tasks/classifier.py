@@ -1,0 +1,166 @@
+"""PyTorch classifiers."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ulib.data.dataset import Dataset, as_inputs
+from ulib.data.images import load_images
+from ulib.data.user_data import as_dataset, examples
+from ulib.errors import UlibError, unknown
+from ulib.fleet import Loader, Recipe
+from ulib.fleet.jobs import Read, Train
+from ulib.fleet.readings import logits_of, read_classifier, read_posteriors
+from ulib.fleet.store import Arrays
+from ulib.fleet.training import adam, descend, warm_cosine
+from ulib.report import mean_interval
+from ulib.report.verdict import FAILED, Rule
+from ulib.tasks.network import NetworkTask
+from ulib.unlearning.catalogue import CLASSIFIER
+
+_STEPS = 600
+_SMALL = 500_000  # parameters
+_STARTS, _START_ROWS = 6, 512
+_MOST_CLASSES_KEPT = 200  # beyond this, every model's posteriors would fill the memory
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdamRecipe(Recipe):
+    """Adam, which unlike SGD trains most models at one rate, however their inputs are scaled."""
+
+    def __call__(self, model: nn.Module, loader: Loader) -> nn.Module:
+        return descend(model, adam(model, self.lr), loader, epochs=self.epochs, rate=warm_cosine)
+
+
+class ClassifierTask(NetworkTask):
+    """An `nn.Module` that gives a logit for each class. The signal is the true class's log-odds."""
+
+    signal, methods = "logit", CLASSIFIER
+
+    def default_training(self, rows: int) -> tuple[Train, str]:
+        batches = -(-rows // max(self.options.batch_size, 1))
+        small = sum(weight.numel() for weight in self.build().parameters()) <= _SMALL
+        usual = {"epochs": min(max(round(_STEPS / batches), 10), 100), "lr": 1e-2 if small else 1e-3}
+        recipe = AdamRecipe(**usual | self._given(), weight_decay=0)
+        return recipe, f"Adam at {recipe.lr:g} with cosine decay, for {recipe.epochs} epochs"
+
+    def read_outputs(self) -> Read:
+        return read_posteriors if len(self.data.classes) <= _MOST_CLASSES_KEPT else read_classifier
+
+    def reading(self, model: Any, rows: np.ndarray, device: str) -> Arrays:
+        reading, classes = super().reading(model, rows, device), len(self.data.classes)
+        if not np.isfinite(reading["signal"]).all() or (
+            "probs" in reading and reading["probs"].shape[1] != classes
+        ):
+            raise UlibError(f"The model must give {classes} finite logits, as model_factory's models do.")
+        return reading
+
+    def check_start(self, rows: np.ndarray, device: str) -> tuple[list[Rule], dict[str, float]]:
+        if self.options.clean_start:
+            self.notes.append("You declared that the factory's starting weights never saw the audited data.")
+            return [], {}
+        rows = np.random.default_rng(0).permutation(rows)[:_START_ROWS]
+        y, accuracies, weights = self.data.y[rows], [], []
+        for model in map(self.build, range(_STARTS)):
+            correct = _logits(model, self.data.x[rows], device).argmax(1) == y
+            accuracies.append(np.mean([correct[y == label].float().mean() for label in y.unique()]))
+            weights.append(
+                [float(w.detach().std()) for w in model.parameters() if w.ndim > 1 and w.numel() > 1]
+            )
+        start, chance, rules = mean_interval(accuracies), 1 / len(y.unique()), []
+        if start.low > chance + min(0.1, 2 * chance) + 2 * np.sqrt(chance * (1 - chance) / len(rows)):
+            reason = (
+                f"Before any training, the factory's models are right on {start.value:.0%} of the data, "
+                f"where chance is {chance:.0%}. If their weights saw these examples, even Retrain would "
+                "remember them, so there can be no PASS. If you know that they did not, pass "
+                "clean_start=True."
+            )
+            rules.append(Rule("clean_start", "untrained models at chance", f"{start:.0%}", FAILED, reason))
+        elif any(first == second != 0 for first, second in zip(weights[0], weights[1], strict=False)):
+            self.notes.append(
+                "Some of the factory's weights are the same for every seed, as pretrained ones are. Whatever "
+                "they already know of the data is invisible to this audit."
+            )
+        return rules, {"starting_accuracy": start.value}
+
+    def _join(self, parts: Mapping[str, Any]) -> tuple[Dataset, list[int]]:
+        """The parts as one dataset that suits the model, with labels that index its outputs."""
+        parts = {
+            name: load_images(os.fspath(one)) if isinstance(one, str | os.PathLike) else one
+            for name, one in parts.items()
+        }
+        inputs, labels = zip(*(examples(one, name) for name, one in parts.items()), strict=True)
+        if len({(x.shape[1:], x.dtype == torch.uint8) for x in inputs}) > 1:
+            found = ", ".join(
+                f"{name} {list(x.shape[1:])} {x.dtype}" for name, x in zip(parts, inputs, strict=True)
+            )
+            raise UlibError(f"The inputs must have one shape and type, and have: {found}.")
+        x = self._suited(torch.cat(inputs) if len(parts) > 1 else inputs[0])
+        given, outputs = np.concatenate(labels), _logits(self.build(), x[:2]).shape[1]
+        if self.options.classes is not None:
+            numbers = {str(name): number for number, name in enumerate(self.options.classes)}
+            for stranger in set(map(str, given)) - numbers.keys():
+                raise unknown("label", stranger, numbers)
+            data = Dataset("data", x, torch.tensor([numbers[str(name)] for name in given]), tuple(numbers))
+        else:
+            whole = parts.get("data")
+            data = replace(
+                whole if isinstance(whole, Dataset) else as_dataset((x, given), outputs=outputs), x=x
+            )
+        if len(parts) > 1 and len(data.classes) != outputs:  # a trained model's outputs have their order
+            raise UlibError(
+                f"The model has {outputs} outputs, and there are {len(data.classes)} labels "
+                f"({', '.join(data.classes[:10])}). Pass classes=[...], with the label of each output in "
+                "order."
+            )
+        if len(data.classes) > outputs:
+            raise UlibError(
+                f"The data has {len(data.classes)} classes, and the model {outputs} outputs. Give it one for "
+                "each."
+            )
+        return data, [len(part) for part in labels]
+
+    def _suited(self, x: Tensor) -> Tensor:
+        """`x` in the type that the model takes, for which any lazy layers are then sized."""
+        model, second = self.build(), self.build(1)
+        if {id(weight) for weight in model.parameters() if weight.requires_grad} & set(
+            map(id, second.parameters())
+        ):
+            raise UlibError(
+                "model_factory returns the same weights each time, so every model would carry on from the "
+                "last. Build the layers inside it, as in `lambda: Net()`, or return a `copy.deepcopy`."
+            )
+        dtype = next((weight.dtype for weight in model.parameters()), torch.float32)
+        if not x.is_floating_point() and any(
+            isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in model.modules()
+        ):
+            x = x.long()
+        elif not (x.dtype == torch.uint8 and dtype == torch.float32):
+            x = as_inputs(x).to(dtype)
+        if any(nn.parameter.is_lazy(tensor) for tensor in (*model.parameters(), *model.buffers())):
+            self.factory = partial(_run_once, self.factory, torch.zeros_like(as_inputs(x[:2])))
+        return x
+
+
+def _run_once(factory: Callable[[], nn.Module], x: Tensor) -> nn.Module:
+    model = factory()
+    with torch.no_grad():
+        model.eval()(x)
+    return model.train()
+
+
+@torch.no_grad()
+def _logits(model: nn.Module, x: Tensor, device: str = "cpu") -> Tensor:
+    model.to(device).eval()
+    try:
+        outputs = [model(as_inputs(batch.to(device, copy=True))) for batch in x.split(128)]
+    except Exception as error:
+        error.add_note(f"The model was given a batch of your inputs, of shape {list(x[:128].shape)}.")
+        raise
+    return torch.cat([logits_of(batch).cpu() for batch in outputs])

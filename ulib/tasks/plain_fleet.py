@@ -1,0 +1,105 @@
+"""A fleet of any task's models. Only their readings are stored, so no model is ever pickled to disk."""
+
+import copy
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ulib.fleet import Compute, Method, Shadow, derive_seed
+from ulib.fleet.caching import recall, remember
+from ulib.fleet.fingerprint import fingerprint
+from ulib.fleet.seeds import seeded
+from ulib.fleet.store import Arrays
+from ulib.report import progress
+
+if TYPE_CHECKING:
+    from ulib.tasks.task import Task
+
+Reader = Callable[["Task", Any, np.ndarray, np.ndarray], Arrays]
+
+
+def read_signal(task: "Task", model: Any, rows: np.ndarray, retained: np.ndarray) -> Arrays:
+    return task.read(model, *task.examples(rows))
+
+
+def read_views(task: "Task", model: Any, rows: np.ndarray, retained: np.ndarray) -> Arrays:
+    views = task.look(model, task.examples(rows), task.examples(retained))
+    return read_signal(task, model, rows, retained) | {f"view {name}": view for name, view in views.items()}
+
+
+@dataclass
+class _Context:
+    """What `Context` is to a network's unlearning function."""
+
+    task: "Task"
+    seed: int
+    _built: int = 0
+    _records: dict[str, float] = field(default_factory=dict)
+
+    def fresh_model(self) -> Any:
+        self._built += 1
+        return self.task.factory()
+
+    def train(self, model: Any, examples: tuple[Any, Any]) -> Any:
+        trained = self.task.fit(model, *examples, derive_seed(self.seed, self._built) % 2**31)
+        return model if trained is None else trained
+
+    def record(self, name: str, value: float) -> None:
+        self._records[name] = value
+
+
+class PlainFleet:
+    """`Fleet.observe`, by a task's own `fit` and `read`. A job is one original and all its methods."""
+
+    def __init__(self, task: "Task", validation: np.ndarray, compute: Compute) -> None:
+        self.task, self.data, self.validation, self.compute = task, task.data, validation, compute
+
+    def observe(
+        self, shadows: Sequence[Shadow], methods: Sequence[Method | None], rows: np.ndarray, read: Reader
+    ) -> list[Arrays]:
+        common = fingerprint(_observe, self.task, self.task.factory(), rows, self.validation, read)
+        keys = {
+            (s, m): fingerprint(common, shadow, method)
+            for s, shadow in enumerate(shadows)
+            for m, method in enumerate(methods)
+            if method is None or method.builtin
+        }
+        found = {place: stored for place, key in keys.items() if (stored := recall(key)) is not None}
+        missing = [[m for m in range(len(methods)) if (s, m) not in found] for s in range(len(shadows))]
+        due = [s for s in range(len(shadows)) if missing[s]]
+        jobs = [(shadows[s], [methods[m] for m in missing[s]]) for s in due]
+        finished = self.compute.map(_observe, (self.task, rows, self.validation, read), jobs)
+        for done, readings in progress(finished, "Training", len(jobs)):
+            for m, reading in zip(missing[due[done]], readings, strict=True):
+                found[due[done], m] = reading
+                if (due[done], m) in keys:
+                    remember(keys[due[done], m], reading)
+        return [
+            {name: np.stack([found[s, m][name][None] for s in range(len(shadows))]) for name in found[0, m]}
+            for m in range(len(methods))
+        ]
+
+
+def _observe(
+    shared: tuple["Task", np.ndarray, np.ndarray, Reader], job: tuple[Shadow, Sequence[Method | None]]
+) -> list[Arrays]:
+    (task, rows, validation, read), (shadow, methods) = shared, job
+    context, results = _Context(task, shadow.seed), []
+    with seeded(shadow.seed):
+        original = context.train(context.fresh_model(), task.examples(shadow.remaining(0)))
+    for method in methods:
+        model, measures = original, {}
+        if method is not None:
+            context, model = _Context(task, derive_seed(shadow.seed, 1, method.stream)), copy.deepcopy(model)
+            start = time.process_time()
+            with seeded(context.seed):
+                for served, request in enumerate(shadow.requests):
+                    parts = map(task.examples, (shadow.remaining(served + 1), request, validation))
+                    model = method.apply(model, *parts, context=context)
+            measures = {**context._records, "seconds": time.process_time() - start}
+        reading = read(task, model, rows, shadow.retain)
+        results.append({name: np.asarray(values) for name, values in {**reading, **measures}.items()})
+    return results
