@@ -15,7 +15,6 @@ from ulib.fleet.store import Arrays
 from ulib.membership.design.schedule import Schedule
 from ulib.membership.evidence import FORGET, RETAIN, Evidence
 from ulib.report import Estimate, Work, label, mean_interval
-from ulib.tasks.plain_fleet import PlainFleet
 
 Methods = Iterable[str | Callable[..., Any] | Method]
 
@@ -62,7 +61,7 @@ class Experiment:
         signal: The kind of signal that `read` gives.
     """
 
-    fleet: Fleet | PlainFleet
+    fleet: Fleet
     schedule: Schedule
     test: np.ndarray
     probs: bool = False
@@ -98,7 +97,6 @@ class Experiment:
 
     def work(self, methods: Methods, *, retrained: bool = True) -> list[Work]:
         """What `run` would compute from an empty cache, for `plan`."""
-        assert isinstance(self.fleet, Fleet), "only a network's time can be estimated"
         shadows = self.schedule.shadows()
         training = self.fleet.estimate_seconds(shadows[0])
         work = [Work("Originals", len(shadows), training)]
@@ -111,7 +109,7 @@ class Experiment:
         return work
 
     def _observe(self, methods: list[Any], batch: np.ndarray | None = None) -> list[Arrays]:
-        read: Any = self.read or (read_posteriors if self.probs else read_classifier)
+        read = self.read or (read_posteriors if self.probs else read_classifier)
         rows = np.concatenate([self.schedule.targets, self.test])
         return [
             {name: array.sum(1) if name == "seconds" else array[:, -1] for name, array in readings.items()}
