@@ -46,7 +46,10 @@ class ClassifierTask(NetworkTask):
     def default_training(self, rows: int) -> tuple[Train, str]:
         batches = -(-rows // max(self.options.batch_size, 1))
         small = sum(weight.numel() for weight in self.build().parameters()) <= _SMALL
-        usual: dict[str, Any] = {"epochs": min(max(round(_STEPS / batches), 10), 100), "lr": 1e-2 if small else 1e-3}
+        usual: dict[str, Any] = {
+            "epochs": min(max(round(_STEPS / batches), 10), 100),
+            "lr": 1e-2 if small else 1e-3,
+        }
         recipe = AdamRecipe(**usual | self._given(), weight_decay=0)
         return recipe, f"Adam at {recipe.lr:g} with cosine decay, for {recipe.epochs} epochs"
 
