@@ -8,7 +8,7 @@ from ulib import UlibError
 from ulib.data import load_images
 from ulib.fleet import Fleet, Recipe, model_factory
 from ulib.fleet.readings import margin
-from ulib.membership import FORGET, OUT, RETAIN, Experiment, Schedule, forget_in_rounds, play, tune
+from ulib.membership import FORGET, OUT, RETAIN, Experiment, Games, Schedule, forget_in_rounds, play, tune
 from ulib.unlearning import method
 
 
@@ -105,6 +105,33 @@ def test_tuning_avoids_settings_that_wreck_or_diverge():
         (tuning.trials["attack_gap"] + 1 - tuning.trials["accuracy"]).fillna(np.inf).to_numpy()
     )
     assert tune(experiment, [scale], trials=0).methods[0].settings == {}
+
+
+def test_tuning_on_spare_rows_touches_none_of_the_audits():
+    audit, outcomes = build(load_images("digits"), 9, 1), []
+    used = [audit.schedule.targets, audit.schedule.background.ravel(), audit.test, audit.fleet.validation]
+    spare, seen = np.setdiff1d(np.arange(1797), np.concatenate(used))[:80], set()
+
+    def spy(model, retain, forget, validation, *, factor=1):
+        seen.update(int(row) for loader in (retain, forget, validation) for row in loader.rows.flatten())
+
+    spy.search_space = {"factor": [1]}
+    tune(audit, [spy], trials=1, spare=spare, cost=lambda outcome: outcomes.append(outcome) or 0)
+    assert seen == set(spare) and len(audit.fleet.validation) == 20
+    assert outcomes[0].evidence.role.shape == (3, 60)  # half of the audit's 160 rows, so half its targets
+
+
+def test_games_play_on_a_part_and_say_where_a_method_diverged(memorising):
+    def explode(model, retain, forget, validation):
+        model[-1].bias.data *= np.nan
+
+    outcomes = memorising.run(["identity", explode], retrained=False)
+    games = Games(outcomes, ["ruli_privacy"], examples=slice(60))
+    ours, lost = (games[name]["ruli_privacy"] for name in outcomes)
+    assert ours.auc() == play(outcomes["identity"].evidence.subset(examples=slice(60)), "ruli_privacy").auc()
+    assert ours.difference(lost).status == lost.difference(ours).status == "diverged"
+    table = games.table("auc", targets="some")[["method", "targets", "status"]]
+    assert table.to_numpy().tolist() == [["identity", "some", "ok"], ["explode", "some", "diverged"]]
 
 
 def test_tuning_does_not_buy_privacy_with_a_ruined_model(monkeypatch):

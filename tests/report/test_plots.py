@@ -37,7 +37,7 @@ def test_series_stand_side_by_side_and_names_stay_text():
     names = [r"$\nosuch$", "b"]
     rows = [Estimate(1, 0, 2).row(r"$\frac$", row=row, kind=kind) for row in names for kind in names]
     before = dict(mpl.rcParams)
-    figure = plot_intervals(pd.DataFrame(rows), "row", hue="kind")
+    figure = plot_intervals(pd.DataFrame(rows, index=[0] * 4), "row", hue="kind")
     figure.savefig(io.BytesIO(), dpi=20)
     heights = np.sort(drawn(figure.axes[0], PathCollection).get_offsets()[:, 1])
     assert heights[0] < 0 < heights[1] < heights[2] < 1 < heights[3]

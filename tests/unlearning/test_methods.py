@@ -118,12 +118,15 @@ def test_badteach_follows_the_untrained_teacher_only_on_the_forgotten_examples()
     assert distance(before, slice(40)) < distance(teacher, slice(40))
 
 
-def test_scrub_starts_at_a_stationary_point():
-    model = network().eval()
-    logits = model(blobs().x)
-    value = distillation.divergence(logits.detach(), logits, 4)
-    assert value.item() == 0
-    assert max(part.abs().max() for part in torch.autograd.grad(value, model.parameters())) < 1e-6
+def test_scrub_starts_at_a_stationary_point(plain_sgd):
+    def weights(ascents):
+        model = linear(0.5, -0.5)
+        distillation.scrub(model, one_example(), one_example(3.0), None, lr=0.5, ascents=ascents, epochs=2)
+        return model.weight.detach()
+
+    # The first ascent finds the student equal to its teacher. Only the second has a slope to climb.
+    torch.testing.assert_close(weights(1), weights(0), rtol=0, atol=1e-6)
+    assert (weights(2) - weights(0)).abs().min() > 0.01
 
 
 def test_scrub_ascents_move_away_from_the_original_on_the_forgotten_examples():

@@ -16,7 +16,9 @@ from ulib.membership.design.targets import TargetSetting, target_settings, vulne
 from ulib.membership.design.tuning import Tuning, tune
 from ulib.membership.evidence import FORGET, OUT, RETAIN, UNOBSERVED, Evidence
 from ulib.membership.report.attack import attack
-from ulib.membership.report.roc import plot_roc
+from ulib.membership.report.figures import plot_epsilon
+from ulib.membership.report.games import Games
+from ulib.membership.report.roc import plot_roc, plot_rocs
 from ulib.membership.verdict import Limits, Verdict, decide
 
 __all__ = [
@@ -28,6 +30,7 @@ __all__ = [
     "Epsilons",
     "Evidence",
     "Experiment",
+    "Games",
     "Limits",
     "Outcome",
     "Schedule",
@@ -45,7 +48,9 @@ __all__ = [
     "offline_lira",
     "per_example_epsilon",
     "play",
+    "plot_epsilon",
     "plot_roc",
+    "plot_rocs",
     "target_settings",
     "tune",
     "update_leakage",

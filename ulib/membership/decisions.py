@@ -129,13 +129,13 @@ class Decisions:
         The interval is paired: both must come from the same models and examples, although either may be
         restricted. Pass `paired=False` for independent fleets.
         """
+        ours, theirs = self._statistic(metric), other._statistic(metric)
+        if isinstance(ours, str) or isinstance(theirs, str):
+            return Estimate(status=ours if isinstance(ours, str) else str(theirs))
         if paired and (
             self.scores.shape != other.scores.shape or not np.array_equal(self.group, other.group)
         ):
             raise UlibError("A paired difference needs the same models and examples. Pass paired=False.")
-        ours, theirs = self._statistic(metric), other._statistic(metric)
-        if isinstance(ours, str) or isinstance(theirs, str):
-            return Estimate(status=ours if isinstance(ours, str) else str(theirs))
         parts = [
             (ours.influence, self._example, self._group),
             (-times * theirs.influence, other._example, other._group),

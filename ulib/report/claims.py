@@ -1,5 +1,6 @@
 """A paper's statements, and whether our intervals bear them out."""
 
+import html
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 
@@ -27,15 +28,23 @@ class Claim:
         if self.status not in STATUSES:
             raise ValueError(f"A claim's status is one of {STATUSES}, not {self.status!r}.")
 
+    def _repr_html_(self) -> str:
+        statement, ours = html.escape(self.statement), html.escape(self.ours)
+        return (
+            f"<p>Claim: <em>{statement}</em> <b>{self.status.replace('_', ' ').capitalize()}</b>: {ours}.</p>"
+        )
 
-def judge(estimates: Estimate | list[Estimate], *, above: float = 0.0, need: str = "all") -> str:
-    """The status of the claim that `all` (or `any`) of the estimates exceed `above`.
 
-    An estimate holds when its whole interval is above, and fails when none of it is.
+def judge(
+    estimates: Estimate | list[Estimate], *, above: float = 0.0, below: float | None = None, need: str = "all"
+) -> str:
+    """The status of the claim that `all` (or `any`) of the estimates exceed `above`, or stay `below`.
+
+    An estimate holds when its whole interval is on that side, and fails when none of it is.
     """
     estimates = [estimates] if isinstance(estimates, Estimate) else estimates
-    holds = [estimate.low > above for estimate in estimates]
-    fails = [estimate.high <= above for estimate in estimates]
+    holds = [one.low > above if below is None else one.high < below for one in estimates]
+    fails = [one.high <= above if below is None else one.low >= below for one in estimates]
     confirm, refute = {"all": (all, any), "any": (any, all)}[need]
     if estimates and confirm(holds):
         return "reproduced"
@@ -57,6 +66,7 @@ class Claims(list[Claim]):
         estimates: Mapping[str, Estimate],
         *,
         above: float = 0.0,
+        below: float | None = None,
         need: str = "all",
         spec: str = "+.3f",
         **fields: str,
@@ -66,10 +76,11 @@ class Claims(list[Claim]):
         Args:
             where: The place in the paper.
             above: What `all` or `any` of the estimates, as `need` says, must exceed.
+            below: What they must stay under instead.
             spec: The format of the estimates, which are listed as `ours`.
             fields: More fields of `Claim`, such as `published`, or an `ours` or `status` of your own.
         """
-        status = judge(list(estimates.values()), above=above, need=need)
+        status = judge(list(estimates.values()), above=above, below=below, need=need)
         found = {"source": f"{self.paper} {where}", "ours": listed(estimates, spec), "status": status}
         claim = Claim(id=f"{self.prefix}_{name}", statement=statement, rule=rule, **found | fields)
         self[:] = {kept.id: kept for kept in [*self, claim]}.values()

@@ -3,6 +3,7 @@
 import base64
 import html
 import io
+import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -90,6 +91,12 @@ def label(name: str) -> str:
     return _LOOKS[name][0] if name in _LOOKS else name
 
 
+def heading(metric: object) -> str:
+    """How a metric is written above a column or under an axis."""
+    text = re.sub(r"tpr@(\S+)", r"TPR at \1 FPR", str(metric).replace("_", " "))
+    return re.sub(r"\bauc\b", "AUC", text)
+
+
 def listed(estimates: Mapping[str, Estimate], spec: str = "+.3f") -> str:
     """Named estimates as one line of text."""
     parts = [f"{label(name)} {estimate:{spec}}" for name, estimate in estimates.items()]
@@ -154,7 +161,8 @@ def show(item: Figure | pd.DataFrame, caption: str) -> None:
         plt.close(item)
         display({"text/html": legend, "text/plain": caption}, raw=True)
     else:
-        display({"text/html": table_html(item) + legend, "text/plain": caption}, raw=True)
+        table = table_html(item.rename(columns=heading))
+        display({"text/html": table + legend, "text/plain": caption}, raw=True)
 
 
 def say(markdown: str) -> None:

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.markers import MarkerStyle
 
-from ulib.report.display import GREY, INK, color, label, styled
+from ulib.report.display import GREY, INK, color, heading, label, styled
 from ulib.report.intervals import Estimate
 
 Band = tuple[float, float]
@@ -42,7 +42,7 @@ def plot_intervals(
         y: The column that names the rows.
         hue: The column that sets colour and marker, with a legend. By default the row sets the colour.
         panel: The column that names the panels.
-        titles: The panels to draw, each with the title of its axis. By default all, under their own names.
+        titles: The panels to draw, each with the title of its axis. By default all.
         lines: Where a dashed reference line stands, in every panel or by panel.
         bands: The range that is shaded as acceptable, in every panel or by panel.
         percent: The panels whose values are shares, shown as percentages.
@@ -51,8 +51,8 @@ def plot_intervals(
         sharex: Whether the panels have one scale.
     """
     table = estimates if isinstance(estimates, pd.DataFrame) else _table(estimates, y, panel)
-    titles = titles or {name: name for name in table[panel]}
-    table = table[table[panel].isin(list(titles))]
+    titles = titles or {name: heading(name) if table is estimates else name for name in table[panel]}
+    table = table[table[panel].isin(list(titles))].reset_index(drop=True)
     rows, series = list(dict.fromkeys(table[y])), table[hue or y].astype(object)
     markers = dict(zip(dict.fromkeys(series), cycle("osD^v" if hue else "o")))
     abreast = len(markers) if hue and table.duplicated([panel, y]).any() else 1
@@ -66,13 +66,15 @@ def plot_intervals(
     pitch = 0.17 + 0.12 * max([abreast, *(text.count("\n") + 1 for text in written)])
     size = (7.5 if len(titles) == 1 else 9, 1.0 + 0.3 * bool(hue) + pitch * len(rows))
     figure = Figure(figsize=size, layout="constrained")
-    axes = figure.subplots(1, len(titles), sharex=sharex, sharey=True, squeeze=False)[0]
+    axes = figure.subplots(
+        1, len(titles), sharex=sharex, sharey=True, squeeze=False, gridspec_kw={"wspace": 0.08}
+    )[0]
     for ax, (name, title) in zip(axes, titles.items(), strict=True):
         line, band = (given.get(name) if isinstance(given, Mapping) else given for given in (lines, bands))
         _draw_panel(ax, table[table[panel] == name], line, band)
         ax.set_xlabel(title)
         ax.label_outer()
-        ax.locator_params(axis="x", nbins=max(12 // len(titles), 2), steps=[1, 2, 5, 10])
+        ax.locator_params(axis="x", nbins=max(15 // len(titles), 2), steps=[1, 2, 5, 10])
         if name in percent:
             ax.xaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 8):zg}%".replace("-", "−"))
     axes[0].set(yticks=range(len(rows)), yticklabels=written, ylim=(len(rows) - 0.5, -0.5))

@@ -1,7 +1,9 @@
 """Choosing each method's settings with Optuna."""
 
+import copy
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from ulib.errors import UlibError
 from ulib.fleet import Method
 from ulib.membership.attacks.logistic import logistic_accuracy
 from ulib.membership.design.experiment import Experiment, Methods, Outcome
+from ulib.membership.design.schedule import Schedule
 from ulib.membership.evidence import FORGET, OUT
 from ulib.report import progress
 
@@ -33,19 +36,21 @@ def tune(
     trials: int,
     seed: int = 0,
     cost: Callable[[Outcome], float] | None = None,
+    spare: np.ndarray | None = None,
 ) -> Tuning:
     """Search each method's space for the least `|attack accuracy − ½| + (1 − validation accuracy)`.
 
-    The attack is the logistic one, and `experiment.test` is the validation set. Give an experiment whose
-    models and examples the audit does not use. The first trial is the method's present settings; with
-    `trials=0`, or no search space, a method is returned as it is. A model that knows nothing beats any
-    attack, so a trial with under half the accuracy of the method's most accurate one is never chosen.
+    The attack is the logistic one, and `experiment.test` is the validation set. Give `spare` rows, or an
+    experiment whose models and examples the audit does not use. The first trial is the method's present
+    settings; with `trials=0`, or no search space, a method is returned as it is. A model that knows nothing
+    beats any attack, so a trial with under half the accuracy of the method's best one is never chosen.
 
     A search space maps a setting to a list of choices, or to a range `(low, high)`: of whole numbers if both
     ends are, and on a log scale if it is positive and spans a factor of ten.
 
     Args:
         cost: Minimise this instead, over all trials.
+        spare: Rows that `experiment` does not use. The trials then rehearse it on these, with three models.
     """
     with warnings.catch_warnings(action="ignore"):  # its progress bars miss widgets that we never use
         import optuna
@@ -55,6 +60,8 @@ def tune(
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     chosen = [unlearning.method(method) for method in methods]
     searched = [method for method in chosen if method.search and trials]
+    if searched and spare is not None:
+        experiment = _rehearsal(experiment, spare)
     startup = min(10, max(3, trials // 3))
     studies = [
         optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup))
@@ -78,6 +85,18 @@ def tune(
     best = {name: tried[row] for name, row in winners.items()}
     table["chosen"] = table.index.isin(winners)
     return Tuning([best.get(method.name, method) for method in chosen], table)
+
+
+def _rehearsal(audit: Experiment, rows: np.ndarray) -> Experiment:
+    """The audit's design on other rows, shrunk to fit them, with accuracy measured on validation rows."""
+    fleet, schedule = copy.copy(audit.fleet), audit.schedule
+    sizes = np.array([len(fleet.validation), len(schedule.targets), schedule.background.shape[1]])
+    cuts = (sizes[:2] * min(1, len(rows) / sizes.sum())).round().astype(int).cumsum()
+    fleet.validation, targets, pool = np.split(rows, cuts)
+    three = Schedule.thirds(
+        targets, pool, shadows=3, background=min(sizes[2], len(pool)), seed=schedule.seed + 1
+    )
+    return replace(audit, fleet=fleet, schedule=three, test=fleet.validation, probs=False)
 
 
 def _scores(outcome: Outcome, cost: Callable[[Outcome], float] | None) -> dict[str, float]:

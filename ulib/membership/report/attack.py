@@ -19,7 +19,7 @@ from ulib.membership.attacks.holdout import MissingInput
 from ulib.membership.attacks.update_leak import update_leakage
 from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import Evidence
-from ulib.membership.report.figures import draw_epsilon, draw_intervals, draw_rocs
+from ulib.membership.report.figures import draw_intervals, draw_rocs, plot_epsilon
 from ulib.membership.verdict import Limits, decide, game_rule
 from ulib.report import Picture, Report
 from ulib.report.verdict import Rule
@@ -118,7 +118,7 @@ def judge(
                 "The share of examples whose estimated ε exceeds each value. The estimate is above zero even "
                 "for exact retraining, so only a curve to the right of the floor shows a leak."
             )
-            pictures.append(Picture(caption, partial(draw_epsilon, epsilon, floor)))
+            pictures.append(Picture(caption, partial(plot_epsilon, {method: epsilon}, floor)))
         if stride > 1:
             notes.append(f"epsilon was estimated on one example in {stride}.")
 

@@ -1,4 +1,4 @@
-"""The figures of `ulib.attack`'s report."""
+"""The figures of `ulib.attack`'s report, which the chapters also use."""
 
 from collections.abc import Mapping
 
@@ -8,9 +8,9 @@ from matplotlib.ticker import PercentFormatter
 
 from ulib.membership.attacks.epsilon import Epsilons
 from ulib.membership.decisions import Decisions
-from ulib.membership.report.roc import plot_roc
+from ulib.membership.report.roc import plot_rocs
 from ulib.membership.verdict import CONTROL, Limits
-from ulib.report import color, plot_intervals
+from ulib.report import color, label, plot_intervals
 
 _GAMES = (CONTROL, "ruli_privacy", "retrain_gap", "ruli_efficacy", "population")
 
@@ -29,32 +29,26 @@ def draw_intervals(games: Mapping[str, Decisions], limits: Limits) -> Figure:
 
 def draw_rocs(games: Mapping[str, Decisions]) -> Figure:
     """The games on the left, and the other attacks on the right."""
-    figure = Figure(figsize=(9, 4.3), layout="constrained")
-    left, right = figure.subplots(1, 2, sharey=True)
-    plot_roc({name: games[name] for name in _GAMES if name in games}, ax=left, title="The games")
-    plot_roc({name: games[name] for name in games if name not in _GAMES}, ax=right, title="Other attacks")
-    right.set_ylabel("")
-    return figure
+    main = {name: games[name] for name in _GAMES if name in games}
+    return plot_rocs({"The games": main, "Other attacks": {n: games[n] for n in games if n not in main}})
 
 
-def draw_epsilon(epsilon: Epsilons, floor: Epsilons) -> Figure:
-    """The distribution of ε beside the floor's. The axis ends before 50, which stands for no overlap."""
-    figure = Figure(figsize=(7.5, 3.2), layout="constrained")
+def plot_epsilon(epsilons: Mapping[str, Epsilons], floor: Epsilons) -> Figure:
+    """Draw the share of examples whose ε exceeds each value, for each method, over the shaded `floor`.
+
+    The axis ends before 50, which stands for samples that do not overlap.
+    """
+    figure = Figure(figsize=(7.5, 3.4), layout="constrained")
     ax = figure.subplots()
-    grid = np.linspace(0, np.log(epsilon.counts.max()) + 1, 400)
-    curves = {
-        "Unlearned against Retrain": (epsilon, "ruli_privacy"),
-        "Floor: Retrain against Retrain": (floor, "retrain"),
-    }
-    for name, (estimates, look) in curves.items():
-        known = np.sort(estimates.values[~np.isnan(estimates.values)])
-        ax.plot(
-            grid,
-            1 - known.searchsorted(grid, side="right") / max(known.size, 1),
-            color=color(look),
-            label=name,
-        )
+    grid = np.linspace(0, np.log(floor.counts.max()) + 1, 400)
+
+    def above(found: Epsilons) -> np.ndarray:
+        return (found.values[:, None] > grid).sum(0) / max(np.isfinite(found.values).sum(), 1)
+
+    ax.fill_between(grid, above(floor), color=color("retrain"), alpha=0.25, label="Retrain (the floor)")
+    for name, found in epsilons.items():
+        ax.plot(grid, above(found), color=color(name), label=label(name))
     ax.set(xlabel="Per-example ε", ylabel="Examples with a larger ε", xlim=(0, grid[-1]), ylim=(0, 1.02))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
-    ax.legend()
+    figure.legend(loc="outside right upper")
     return figure

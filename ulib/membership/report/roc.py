@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 from ulib.membership.decisions import Decisions
 from ulib.report import color, label
@@ -44,9 +44,23 @@ def plot_roc(
     ax.set(xlabel="False positive rate", ylabel="True positive rate")
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(LogLocator(numticks=9))
-        axis.set_major_formatter(FuncFormatter(lambda rate, _: f"{100 * rate:g}%"))
+        axis.set_major_formatter(lambda rate, _: f"{100 * rate:g}%")
         axis.set_minor_locator(NullLocator())
     if legend and curves:
         ax.legend(loc="lower right", fontsize=8, handlelength=1.5, borderaxespad=0.2, labelspacing=0.3)
     figure = ax.figure
     return figure if isinstance(figure, Figure) else figure.figure
+
+
+def plot_rocs(panels: Mapping[str, Mapping[str, Decisions]]) -> Figure:
+    """Draw `plot_roc` in titled panels, three abreast. More than three share the first one's legend."""
+    across, down = min(len(panels), 3), -(-len(panels) // 3)
+    figure = Figure(figsize=(9, down * 8.4 / max(across, 2) + 0.4), layout="constrained")
+    for place, (title, curves) in enumerate(panels.items(), 1):
+        ax = figure.add_subplot(down, across, place)
+        plot_roc(curves, ax=ax, title=label(title), legend=down == 1)
+        ax.label_outer()
+    if down > 1:
+        names = map(label, next(iter(panels.values())))
+        figure.legend(figure.axes[0].lines[1:], names, loc="outside upper center", ncols=5)
+    return figure
