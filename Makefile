@@ -3,6 +3,7 @@
 #   make published                 build the book from the stored edition, computing nothing
 #   make lab                       open the notebooks in JupyterLab
 #   make test, make lint           the checks that CI runs
+#   make gpu-check                 check ulib on this machine's GPU, and write gpu-check.md
 #   make edition [CHAPTER=name]    run the chapters on the real data, and store them in book/edition
 #   make lock                      bring requirements.lock up to date with pyproject.toml (needs uv)
 
@@ -12,7 +13,7 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALLED := .venv/installed
 SCALE ?= quick
 
-.PHONY: book published lab test lint edition lock install
+.PHONY: book published lab test lint gpu-check edition lock install
 
 book: $(INSTALLED)
 	$(BIN)/python -m ulib book --scale $(SCALE)
@@ -31,6 +32,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/python -m mypy
 	$(BIN)/lint-imports
+
+gpu-check: $(INSTALLED)
+	$(BIN)/python scripts/gpu_check.py
 
 edition: $(INSTALLED)
 	$(BIN)/python -m ulib book --refresh-edition $(addprefix --chapter ,$(CHAPTER))

@@ -121,6 +121,28 @@ def errors_of_jobs_arrive_as_they_are(compute):
         Compute.choose("cuda", scheduler=compute.scheduler)
 
 
+def an_exit_spares_the_workers(compute):
+    def leave(shared, job):
+        sys.exit(0)
+
+    with pytest.raises(UlibError, match=r"leave.* failed: it called sys.exit\(0\)"):
+        list(compute.map(leave, None, range(3)))
+    assert Compute.choose(scheduler=compute.scheduler).workers == 2
+
+
+def paused_workers_are_not_waited_for(compute, monkeypatch):
+    def become(dask_worker, status):
+        dask_worker.status = type(dask_worker.status)[status]
+
+    client = cluster.connect(compute.scheduler).client
+    with monkeypatch.context() as patch, pytest.raises(UlibError, match=r"paused a worker.*--memory-limit 0"):
+        patch.setattr(cluster, "_SECONDS_FOR_A_PAUSE", 0.5)
+        patch.setattr(cluster, "_SECONDS_BETWEEN_CHECKS", 0.1)
+        for _ in compute.map(load_object("own_code:slow_square"), None, range(20)):
+            client.run(become, status="paused")
+    client.run(become, status="running")
+
+
 def a_killed_client_resumes(compute, monkeypatch, tmp_path):
     monkeypatch.setenv("ULIB_CACHE", str(cache := tmp_path / "killed"))
     script = (
@@ -148,10 +170,10 @@ def a_killed_worker_loses_nothing(compute, worker, monkeypatch):
     """Even if it held the only copy of the data."""
     connection, results = cluster.connect(compute.scheduler), []
     doomed = [at for at, pid in connection.client.run(os.getpid).items() if pid == worker.pid]
-    everyone, scatter = connection.workers, connection.client.scatter
+    everyone, scatter = connection._ready, connection.client.scatter
     sent = Mock(side_effect=lambda data, **options: scatter(data, None if results else doomed, **options))
     with monkeypatch.context() as patch:
-        patch.setattr(connection, "workers", lambda: everyone() if results else doomed)
+        patch.setattr(connection, "_ready", lambda: everyone() if results else doomed)
         patch.setattr(connection.client, "scatter", sent)
         for position, result in compute.map(load_object("own_code:slow_square"), "new", range(10)):
             results.append((position, int(result["square"])))
@@ -194,6 +216,8 @@ def test_a_cluster_from_start_to_collapse(monkeypatch, tmp_path):
                 data_is_sent_once(compute, monkeypatch)
                 threads_of_a_worker_do_not_share_seeds(compute)
                 errors_of_jobs_arrive_as_they_are(compute)
+                an_exit_spares_the_workers(compute)
+                paused_workers_are_not_waited_for(compute, monkeypatch)
                 a_killed_client_resumes(compute, monkeypatch, tmp_path)
                 a_killed_worker_loses_nothing(compute, first, monkeypatch)
                 a_killed_scheduler_is_named(compute, scheduler)

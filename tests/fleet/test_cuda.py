@@ -3,12 +3,15 @@
 import numpy as np
 import pytest
 import torch
+from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.data import DataLoader
 
 from ulib.data import Dataset
-from ulib.fleet import Compute, Fleet, Recipe, Shadow, model_factory, stack, training
+from ulib.fleet import Compute, Fleet, Loader, Recipe, Shadow, model_factory, stack, training
 from ulib.fleet import fleet as fleet_module
 from ulib.fleet.jobs import Setup
+from ulib.fleet.seeds import seeded
 from ulib.unlearning import catalogue, method
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -24,9 +27,11 @@ RECIPE = Recipe(epochs=15, lr=0.02)  # enough steps for batch norm to settle
 CNN = model_factory("cnn", DATA, width=8)
 
 
-def make(device, **options):
+def make(device, factory=CNN, train=RECIPE, **options):
     compute = Compute(device, 1, None)
-    return Fleet(DATA, CNN, RECIPE, validation=np.arange(150, 180), batch_size=32, compute=compute, **options)
+    return Fleet(
+        DATA, factory, train, validation=np.arange(150, 180), batch_size=32, compute=compute, **options
+    )
 
 
 class Watch(TorchDispatchMode):
@@ -46,7 +51,7 @@ class Watch(TorchDispatchMode):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 def test_a_stack_learns_in_bfloat16_and_channels_last_without_reading_back(device, monkeypatch):
-    monkeypatch.setattr(training, "uses_bfloat16", lambda _: True)
+    monkeypatch.setattr(training, "has_bfloat16", lambda _: True)
     setup = Setup(DATA, CNN, RECIPE, 32, True, device).resident()
     model, loader = setup.original(SHADOWS), setup.loader([one.retain for one in SHADOWS], range(4))
     with Watch() as watch:
@@ -56,6 +61,53 @@ def test_a_stack_learns_in_bfloat16_and_channels_last_without_reading_back(devic
     assert {weight.dtype for weight in model.parameters()} == {torch.float32}
     x, y = next(iter(setup.loader([TEST] * 4, range(4), training=False)))
     assert (model.eval()(x).argmax(1) == y).float().mean() > 0.9
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_a_users_model_trains_in_its_own_precision_unless_it_asks(device, monkeypatch):
+    monkeypatch.setattr(training, "has_bfloat16", lambda _: True)
+    years = 2015 + torch.arange(256, device=device) % 9
+    data, accuracy = Dataset("years", years[:, None].float(), (years > 2016).long(), ("old", "new")), {}
+    for asks in (False, True):
+        with seeded(0):
+            model = nn.Sequential(nn.Linear(1, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 2)).to(device)
+        if asks:
+            model.mixed_precision = True
+        Recipe(epochs=100, weight_decay=0)(model, Loader.over(data, np.arange(256), batch_size=256))
+        accuracy[asks] = (model.eval()(data.x).argmax(1) == data.y).float().mean()
+    assert accuracy[False] == 1 and accuracy[True] < 0.9  # in bfloat16, 2015 to 2020 are one number
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.head = nn.LSTM(48, 8, batch_first=True), nn.Linear(8, 3)
+
+    def forward(self, x):
+        if torch.is_grad_enabled() and not self.training:
+            assert not torch.backends.cudnn.enabled, "cuDNN cannot differentiate this"
+        return self.head(self.lstm(x.transpose(1, 2).flatten(2))[0][:, -1])
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("name", ["ssd", "salun"])
+def test_saliency_of_a_recurrent_model(name, device):
+    [reading] = make(device, Recurrent, Recipe(epochs=1)).observe(SHADOWS[:1], [method(name)], TEST)
+    assert np.isfinite(reading["signal"]).all()
+    assert torch.backends.cudnn.enabled
+
+
+@needs_cuda
+@pytest.mark.parametrize("options", [{"pin_memory": True}, {"num_workers": 1}])
+def test_a_users_own_dataloader_works(options):
+    seen = []
+
+    def own(model, retain, forget, validation):
+        seen.extend(DataLoader(forget.dataset, batch_size=32, **options))
+
+    make("cuda").observe(SHADOWS[:1], [method(own)], TEST)
+    torch.testing.assert_close(seen[0][0], DATA.inputs(SHADOWS[0].requests[0]))
+    assert torch.equal(seen[0][1], DATA.y[SHADOWS[0].requests[0]])
 
 
 def test_the_stack_is_sized_to_free_memory(monkeypatch):

@@ -11,6 +11,7 @@ from torch.nn.functional import softplus
 from ulib.behavior.classifier import Checkpoint, Classifier, as_inputs, as_labels, margin
 from ulib.behavior.gradients import gradient_sketch, jacobian_sketch, margin_gradient
 from ulib.errors import UlibError, unknown
+from ulib.kernels.device import without_tf32
 
 Signals = dict[str, np.ndarray]
 
@@ -20,6 +21,7 @@ ANCHORS = 32
 
 
 @torch.inference_mode(False)
+@without_tf32()
 def read_signals(
     model: nn.Module,
     inputs: Any,

@@ -1,5 +1,6 @@
 """Time and peak memory of an audit as its shadows, examples or methods grow tenfold."""
 
+import os
 import threading
 import time
 from dataclasses import replace
@@ -14,6 +15,7 @@ from matplotlib.figure import Figure
 from ulib.bench.fleets import EIGHT_METHODS, Study, digit_study
 from ulib.bench.race import Bench, empty_cache
 from ulib.fleet import Compute
+from ulib.fleet.compute.processes import end_with
 from ulib.unlearning import method
 
 SIZES = {"shadows": (24, 72, 240), "examples": (120, 360, 1200), "methods": (1, 3, 10)}
@@ -24,7 +26,7 @@ def measure_scaling(bench: Bench) -> pd.DataFrame:
     """Each quantity grows in a fresh process, so that no earlier work counts towards its memory."""
     rows = []
     for quantity, sizes in SIZES.items():
-        with loky.ProcessPoolExecutor(1) as process:
+        with loky.ProcessPoolExecutor(1, initializer=end_with, initargs=(os.getpid(),)) as process:
             rows += process.submit(grow, quantity, sizes, bench.compute.device).result()
     return pd.DataFrame(rows)
 

@@ -39,8 +39,12 @@ def benchmark(
     only: Sequence[str] = (),
     rounds: int = 3,
     tell: Callable[[str], object] = str,
+    images: Dataset | None = None,
 ) -> Report:
-    """Time the workloads and the scaling, or `only` some of them, on all of this machine's cores."""
+    """Time the workloads and the scaling, or `only` some of them, on all of this machine's cores.
+
+    The `images` are by default CIFAR-10's, which may have to be downloaded.
+    """
     names = [*WORKLOADS, "scaling"]
     for name in only:
         if name not in names:
@@ -58,7 +62,9 @@ def benchmark(
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(cores)
 
-        images, notes = _images() if _WITH_IMAGES & set(chosen) else (stand_in(), [])
+        notes: list[str] = []
+        if images is None:
+            images, notes = _images() if _WITH_IMAGES & set(chosen) else (stand_in(), [])
         bench, results = Bench(compute, images), {}
         start_up = _start_workers(compute) if _WITH_WORKERS & set(chosen) else None
         for name in filter(WORKLOADS.__contains__, chosen):

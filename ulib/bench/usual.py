@@ -52,6 +52,10 @@ class UsualSetup(Setup):
         return _PerImageLoader(**{f.name: getattr(ours, f.name) for f in fields(ours)}, device=self.device)
 
 
+class _Usual(nn.Sequential):
+    mixed_precision = True  # as in ulib's own layout
+
+
 def in_default_layout(factory: Callable[[], nn.Module]) -> nn.Module:
     """The factory's model, computing the same function without ulib's two layout layers."""
     layers = [layer for layer in factory().children() if not isinstance(layer, ChannelsLast)]
@@ -59,4 +63,4 @@ def in_default_layout(factory: Callable[[], nn.Module]) -> nn.Module:
         channels = [layer for layer in layers if isinstance(layer, nn.Conv2d)][-1].out_channels
         weight = layers[-1].get_parameter("weight")
         layers[-2], weight.data = nn.Flatten(), weight.data.unflatten(1, (-1, channels)).mT.flatten(1)
-    return nn.Sequential(*layers)
+    return _Usual(*layers)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -47,10 +48,12 @@ class Loader:
         """How many stacked models share each batch. A user's function always sees 1."""
         return len(self.rows)
 
-    @property
+    @cached_property
     def dataset(self) -> "_Examples":
-        """The examples as a PyTorch dataset, without augmentation."""
-        return _Examples(self.x, self.rows[0].tolist(), self.labels[0])
+        """The examples as a PyTorch dataset, without augmentation, on the CPU as a `DataLoader` expects."""
+        if self.x.is_cpu:
+            return _Examples(self.x, self.rows[0].tolist(), self.labels[0])
+        return _Examples(self.x[self.rows[0]].cpu(), range(self.rows.shape[1]), self.labels[0].cpu())
 
     def __len__(self) -> int:
         return -(-self.rows.shape[1] // self.batch_size)
@@ -110,7 +113,7 @@ def _sent(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 class _Examples(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
-    def __init__(self, x: Tensor, rows: list[int], labels: Tensor) -> None:
+    def __init__(self, x: Tensor, rows: Sequence[int], labels: Tensor) -> None:
         self._x, self._rows, self._labels = x, rows, labels
 
     def __len__(self) -> int:

@@ -17,6 +17,7 @@ def derive_seed(*path: int) -> int:
 def seeded(seed: int) -> Iterator[None]:
     """Seed the global generators, which users' code draws from, and put them back afterwards."""
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    mps_state = torch.mps.get_rng_state() if torch.backends.mps.is_available() else None
     cuda = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     with torch.random.fork_rng(devices=cuda):
         random.seed(seed)
@@ -24,10 +25,12 @@ def seeded(seed: int) -> Iterator[None]:
         torch.default_generator.manual_seed(seed)
         if cuda:
             torch.cuda.manual_seed(seed)
-        if torch.backends.mps.is_available():
+        if mps_state is not None:
             torch.mps.manual_seed(seed)
         try:
             yield
         finally:
+            if mps_state is not None:
+                torch.mps.set_rng_state(mps_state)
             random.setstate(python_state)
             np.random.set_state(numpy_state)  # noqa: NPY002

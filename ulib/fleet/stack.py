@@ -84,8 +84,9 @@ def _joined(stacked: Tensor | None) -> Any:
 
 
 def stack_size(model: nn.Module, batch_bytes: int, device: torch.device) -> int:
-    """How many copies of `model` to run as one. On a CPU, stacked convolutions are slower than a loop."""
-    allowed = _DENSE if device.type == "cpu" else _DENSE | _CONVOLUTIONAL
+    """How many copies of `model` to run as one. Stacked convolutions are slower than a loop on a CPU, and
+    channels-last, which MPS gets wrong."""
+    allowed = _DENSE | _CONVOLUTIONAL if device.type == "cuda" else _DENSE
     plain = all(
         type(m) in allowed and not (m._forward_hooks or m._forward_pre_hooks) for m in model.modules()
     )

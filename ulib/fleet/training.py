@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -27,8 +27,14 @@ def trainable(model: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in model.parameters() if parameter.requires_grad]
 
 
-def uses_bfloat16(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+def has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def _precision(model: nn.Module, device: torch.device) -> AbstractContextManager[object]:
+    """bfloat16 rounds inputs to 8 bits, which loses a column of years, so a model must ask for it."""
+    asked = any(getattr(layer, "mixed_precision", False) is True for layer in model.modules())
+    return torch.autocast(device.type, torch.bfloat16) if asked and has_bfloat16(device) else nullcontext()
 
 
 def descend(
@@ -45,8 +51,7 @@ def descend(
     No value is read back, so an accelerator never waits for the host.
     """
     model.train()
-    device, group = batches.x.device, optimizer.param_groups[0]
-    precision = torch.autocast(device.type, torch.bfloat16) if uses_bfloat16(device) else nullcontext()
+    group, precision = optimizer.param_groups[0], _precision(model, batches.x.device)
     peak, steps = group["lr"], epochs * len(batches)
     for step, (x, y) in enumerate(_repeat(batches, epochs)):
         group["lr"] = peak * rate(step / steps) if rate else peak

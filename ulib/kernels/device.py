@@ -1,7 +1,10 @@
-"""Where the array kernels run."""
+"""Which GPU is used, in which precision, and with which kernels."""
 
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -9,12 +12,48 @@ from types import ModuleType
 
 import torch
 
+_chosen: ContextVar[str | None] = ContextVar("device", default=None)
+
+
+@cache
+def default_device() -> str:
+    """A CUDA GPU if it can compute, else the CPU. `mps` has never been run, so it must be asked for."""
+    if not torch.cuda.is_available():
+        return "cpu"
+    try:
+        torch.ones(1, device="cuda").add_(1).item()
+    except RuntimeError as error:  # such as a GPU older than this build of PyTorch supports
+        cause = str(error).partition("\n")[0]
+        warnings.warn(f"PyTorch cannot compute on this GPU ({cause}), so the CPU is used.", stacklevel=2)
+        return "cpu"
+    return "cuda"
+
+
+@contextmanager
+def kernels_on(device: str) -> Iterator[None]:
+    """Make `device` the kernels' default, so that a choice reaches attacks that take no such argument."""
+    token = _chosen.set(device)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
 
 def kernel_device(device: str | None = None) -> torch.device:
-    """CUDA where there is one, unless `device` or `ULIB_DEVICE` names something else; then the CPU."""
-    name = device or os.environ.get("ULIB_DEVICE") or "auto"
-    name = "cuda" if name == "auto" else name
+    """The GPU that was asked for or is the default; for any other device, the CPU."""
+    name = device or _chosen.get() or os.environ.get("ULIB_DEVICE") or "auto"
+    name = default_device() if name == "auto" else name
     return torch.device(name if name.startswith("cuda") and torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """By default, recent GPUs round the inputs of a float32 convolution to 10 bits."""
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
 
 
 @cache

@@ -1,6 +1,7 @@
 """Methods that change only the weights that matter most to the forgotten examples."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -15,8 +16,11 @@ from ulib.unlearning.baselines import finetune
 def _gradients(model: nn.Module, loader: Loader) -> Iterator[Tensor]:
     """The gradient of each batch's mean loss in evaluation mode, `[models, weights]`."""
     model.eval()
+    # cuDNN differentiates a recurrent layer only in training mode.
+    recurrent = any(isinstance(layer, nn.RNNBase) for layer in model.modules())
     for x, y in loader:
-        parts = torch.autograd.grad(cross_entropy(model(x), y), trainable(model), materialize_grads=True)
+        with torch.backends.cudnn.flags(enabled=False) if recurrent else nullcontext():
+            parts = torch.autograd.grad(cross_entropy(model(x), y), trainable(model), materialize_grads=True)
         yield torch.cat([part.reshape(loader.models, -1) for part in parts], 1)
 
 

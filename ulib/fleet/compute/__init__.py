@@ -15,7 +15,8 @@ from ulib.errors import UlibError
 from ulib.fleet.compute.cluster import connect, devices_here
 from ulib.fleet.compute.processes import map_in_processes
 from ulib.fleet.compute.shipping import run_job
-from ulib.fleet.training import uses_bfloat16
+from ulib.fleet.training import has_bfloat16
+from ulib.kernels.device import default_device
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -41,7 +42,8 @@ class Compute:
         cluster = connect(scheduler) if scheduler else None
         present = cluster.machine.devices if cluster else devices_here()
         device = str(device or os.environ.get("ULIB_DEVICE") or "auto")
-        device = present[0] if device == "auto" else device
+        if device == "auto":
+            device = present[0] if cluster else default_device()
         kind, colon, index = device.partition(":")
         gpus = torch.cuda.device_count()
         numbered = kind == "cuda" and index.isdecimal() and (cluster is not None or int(index) < gpus)
@@ -52,7 +54,7 @@ class Compute:
             )
         if cluster:
             cluster.require(kind)
-            return cls(device, max(1, len(cluster.workers())), scheduler)
+            return cls(device, max(1, cluster.workers()), scheduler)
         count = workers if workers is not None else os.environ.get("ULIB_WORKERS") or None
         if count is None:
             count = loky.cpu_count(only_physical_cores=True) if kind == "cpu" else 1
@@ -67,10 +69,10 @@ class Compute:
 
     @property
     def bfloat16(self) -> bool:
-        """Whether the workers train in bfloat16."""
+        """Whether the workers can train in bfloat16, as they then do a model with `mixed_precision` set."""
         if self.scheduler and self.device.startswith("cuda"):
             return connect(self.scheduler).machine.bfloat16
-        return uses_bfloat16(torch.device(self.device))
+        return has_bfloat16(torch.device(self.device))
 
     def map(
         self, function: Callable[[Any, Job], Result], shared: Any, jobs: Sequence[Job]

@@ -17,11 +17,12 @@ import torch
 
 from ulib.errors import UlibError, require
 from ulib.fleet.compute.shipping import KEPT, Shipment, unpack_and_run
-from ulib.fleet.training import uses_bfloat16
+from ulib.fleet.training import has_bfloat16
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_FOR_A_FIRST_WORKER = 15
 _SECONDS_FOR_A_REPLACEMENT = 600  # a batch system may have to queue it
+_SECONDS_FOR_A_PAUSE = 60
 _SECONDS_BETWEEN_CHECKS = 2
 _MOST_DELIVERIES = 4  # of the same data, with no job finished between them
 _RESUME = "Finished models are in the cache, so running again resumes the work."
@@ -29,15 +30,17 @@ _clusters: dict[str, "Cluster"] = {}
 
 
 class Machine(NamedTuple):
-    """What decides a result, beside the job: the code, the devices (best first) and a GPU's precision."""
+    """What decides a result, beside the job: the code, the devices (best first), a GPU's precision, and
+    its free bytes, which size the stacks."""
 
     software: str
     devices: tuple[str, ...]
     bfloat16: bool
+    memory: int = 0
 
 
 def devices_here() -> tuple[str, ...]:
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    present = {"cuda": torch.cuda.is_available(), "cpu": True, "mps": torch.backends.mps.is_available()}
     return tuple(name for name, found in present.items() if found)
 
 
@@ -54,7 +57,9 @@ def _software() -> str:
 
 @cache
 def _this_machine() -> Machine:
-    return Machine(_software(), devices_here(), uses_bfloat16(torch.device(devices_here()[0])))
+    best = torch.device(devices_here()[0])
+    memory = torch.cuda.mem_get_info()[0] if best.type == "cuda" else 0
+    return Machine(_software(), devices_here(), has_bfloat16(best), memory)
 
 
 def _check(machine: Machine, wanted: Machine, kind: str) -> None:
@@ -87,7 +92,7 @@ class Cluster:
     def __init__(self, address: str) -> None:
         self.address, self._dask = address, require("distributed", "cluster")
         self._scattered: dict[str, Any] = {}
-        self._deliveries = 0
+        self._deliveries, self._active = 0, time.monotonic()
         try:
             with ThreadPoolExecutor(1) as thread:  # a notebook's own thread already runs an event loop
                 thread.submit(asyncio.run, self._greet()).result()
@@ -102,8 +107,9 @@ class Cluster:
         except BaseException:
             self.client.close()
             raise
-        best = max(self.machines, key=lambda machine: len(machine.devices))
-        self.machine = best._replace(software=_software())
+        best = max(self.machines, key=lambda machine: "cuda" in machine.devices)
+        memory = min((machine.memory for machine in self.machines if machine.memory), default=0)
+        self.machine = best._replace(software=_software(), memory=memory)
 
     async def _greet(self) -> None:
         """Dask's client would wait for ever on a port that accepts a connection and then stays silent."""
@@ -119,7 +125,7 @@ class Cluster:
             except TimeoutError as error:
                 raise UlibError(
                     f"The scheduler at {self.address} has no workers. Start some with `dask worker "
-                    f"{self.address} --nthreads 1`, or wait until the batch system has."
+                    f"{self.address} --nthreads 1 --memory-limit 0`, or wait until the batch system has."
                 ) from error
             except (ImportError, AttributeError) as error:
                 raise UlibError(
@@ -135,24 +141,39 @@ class Cluster:
             self.client.close()  # so that the next attempt looks again
             raise
 
-    def workers(self) -> list[str]:
+    def workers(self) -> int:
         with self._explained():
-            return list(self.client.nthreads())
+            return len(self.client.nthreads())
+
+    def _ready(self) -> list[str]:
+        """The workers that take jobs. Raises once nothing has run for long, and nothing will."""
+        workers = self.client.scheduler_info(n_workers=-1)["workers"]
+        ready = [address for address, worker in workers.items() if worker["status"] == "running"]
+        paused = any(worker["status"] == "paused" for worker in workers.values())
+        busy = any(worker["metrics"].get("task_counts", {}).get("executing") for worker in workers.values())
+        if busy or (ready and not paused):
+            self._active = time.monotonic()
+        idle = time.monotonic() - self._active
+        if paused and idle > _SECONDS_FOR_A_PAUSE:
+            raise UlibError(
+                f"Dask has paused a worker of {self.address} near its memory limit, and cannot free what "
+                f"ulib holds there. Start the workers with `--memory-limit 0`, or a higher one. {_RESUME}"
+            )
+        if idle > _SECONDS_FOR_A_REPLACEMENT:
+            raise UlibError(f"Every worker has left {self.address}. {_RESUME}")
+        return ready
 
     def map(
         self, function: Callable[[Any, Any], Any], shared: Any, jobs: Sequence[Any], device: str
     ) -> Iterator[tuple[int, Any]]:
         """As `Compute.map`, with two jobs a worker under way. Dask runs a job again if its worker dies."""
-        shipment, waiting, staffed = Shipment(shared), deque(range(len(jobs))), time.monotonic()
+        shipment, waiting = Shipment(shared), deque(range(len(jobs)))
         running: dict[Any, tuple[int, str]] = {}
-        self._deliveries = 0
+        self._deliveries, self._active = 0, time.monotonic()
         with self._explained():
             try:
                 while waiting or running:
-                    if workers := self.workers():
-                        staffed = time.monotonic()
-                    elif time.monotonic() - staffed > _SECONDS_FOR_A_REPLACEMENT:
-                        raise UlibError(f"Every worker has left {self.address}. {_RESUME}")
+                    workers = self._ready()
                     while waiting and len(running) < 2 * len(workers):
                         # Left alone, Dask would favour the workers that have the data already.
                         worker = min(workers, key=Counter(at for _, at in running.values()).__getitem__)
@@ -164,7 +185,7 @@ class Cluster:
                             waiting.appendleft(position)
                         else:
                             yield position, future.result()
-                            self._deliveries = 0
+                            self._deliveries, self._active = 0, time.monotonic()
             finally:
                 for future in running:
                     future.release()

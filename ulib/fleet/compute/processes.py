@@ -1,12 +1,18 @@
 """Jobs in single-threaded processes on this machine."""
 
+import os
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import loky
+import psutil
 
+from ulib.errors import UlibError
 from ulib.fleet.compute.shipping import NeedsShared, Shipment, unpack_and_run
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
@@ -19,7 +25,9 @@ def map_in_processes(
 ) -> Iterator[tuple[int, Any]]:
     """As `Compute.map`, with two jobs a worker under way. `shared` is sent to a worker that asks for it."""
     # loky starts fresh interpreters without running the main script again, on every system.
-    pool = loky.get_reusable_executor(max_workers=workers, timeout=300, env=_SETTINGS)
+    pool = loky.get_reusable_executor(
+        max_workers=workers, timeout=300, env=_SETTINGS, initializer=end_with, initargs=(os.getpid(),)
+    )
     shipment, waiting = Shipment(shared), iter(range(len(jobs)))
     running: dict[Future[Any], int] = {}
 
@@ -41,6 +49,24 @@ def map_in_processes(
                     submit(position, shipment.packed)
                 else:
                     yield position, future.result()
+    except loky.process_executor.TerminatedWorkerError as error:
+        raise UlibError(
+            "A worker process died, most likely for lack of memory. Try fewer workers; with one, the cause "
+            "shows. Finished models are in the cache."
+        ) from error
     finally:
         if running:
             pool.shutdown(wait=False, kill_workers=True)
+
+
+def end_with(parent: int) -> None:
+    """Make this worker exit when its parent has gone, even in the middle of a job."""
+
+    def follow() -> None:
+        with suppress(psutil.Error):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=follow, daemon=True).start()

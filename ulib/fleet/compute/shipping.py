@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache, cached_property
 from pathlib import Path
+from traceback import extract_tb
 from typing import Any
 
 import cloudpickle
@@ -104,7 +105,16 @@ def run_job(function: Callable[[Any, Any], Any], shared: Any, job: Any, device: 
             undo.enter_context(torch.cuda.device(device))
             undo.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)
             torch.backends.cudnn.deterministic = True
-        return function(shared, job)
+        try:
+            return function(shared, job)
+        except SystemExit as stop:  # it would end a Dask worker, or pass for the command's own status
+            # The interactive `exit()` is a Python function itself.
+            frames = [one for one in extract_tb(stop.__traceback__) if "_sitebuiltins" not in one.filename]
+            name, file, line = frames[-1].name, Path(frames[-1].filename).name, frames[-1].lineno
+            raise UlibError(
+                f"{name} failed: it called sys.exit({stop.code!r}) at line {line} of {file}. Make it return "
+                "its result, or raise an exception."
+            ) from stop
 
 
 @cache

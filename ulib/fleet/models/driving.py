@@ -96,6 +96,7 @@ def drive(
             )
     version = require("highway_env", "driving").__version__
     driver = None if policy is None else copy.deepcopy(policy).cpu().eval()
+    compute = compute or Compute.choose("cpu")  # a GPU's default is one worker
     runs = cached_map(
         _episode, (driver, seconds, vehicles, version), scenarios, description="Driving", compute=compute
     )

@@ -32,6 +32,8 @@ class Backbone:
 
     Args:
         name: A model on the hub, or a folder. Only safetensors weights are read, and none of its code is run.
+            For a hub model that has none, transformers takes those of the hub's own conversion bot, which its
+            authors have not reviewed. Set `DISABLE_SAFETENSORS_CONVERSION=1` to refuse them.
         side: Images are scaled to this many pixels. By default a model with a fixed input size gets that, and
             any other gets the images as they are.
         mean: Subtracted from each colour, which is then divided by `deviation`. The defaults are ImageNet's;
@@ -89,6 +91,7 @@ class _Trunk(nn.Module):
 
     mean: Tensor
     deviation: Tensor
+    mixed_precision = True
 
     def __init__(self, body: nn.Module, side: int | None, mean: list[float], deviation: list[float]) -> None:
         super().__init__()

@@ -96,6 +96,8 @@ class TextRecipe:
 class TinyTransformer(nn.Module):
     """One block of causal attention and feed-forward layers."""
 
+    mixed_precision = True
+
     def __init__(self, tokens: int, positions: int, width: int = 32) -> None:
         super().__init__()
         self.token = nn.Embedding(tokens, width)
@@ -115,6 +117,8 @@ class TinyTransformer(nn.Module):
 
 class Whole(nn.Module):
     """A pretrained model with every weight trainable. Padding comes last, so it needs no attention mask."""
+
+    mixed_precision = True
 
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -142,6 +146,7 @@ class Adapter(nn.Module):
     mean: Tensor
     deviation: Tensor
     unit: Tensor
+    mixed_precision = True
 
     def __init__(self, frozen: dict[str, Tensor], width: int = 256) -> None:
         super().__init__()

@@ -17,7 +17,11 @@ Shape = tuple[int, ...]
 class ChannelsLast(nn.Module):
     """Lays images out as convolutions like them, leaving the weights as users' code expects them."""
 
+    mixed_precision = True  # of every model that starts with this layer
+
     def forward(self, x: Tensor) -> Tensor:
+        if _needs_default_layout(x):
+            return x.contiguous()
         return x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
 
 
@@ -25,7 +29,14 @@ class FlattenPixels(nn.Flatten):
     """Flattens pixel by pixel, the order that channels-last images and their gradients already have."""
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.requires_grad and _needs_default_layout(x):
+            x.register_hook(Tensor.contiguous)
         return x.permute(0, 2, 3, 1).flatten(1)
+
+
+def _needs_default_layout(x: Tensor) -> bool:
+    """On MPS, batch norm's gradients are wrong for channels-last images up to torch 2.13 (pytorch#175189)."""
+    return x.is_mps
 
 
 class Residual(nn.Module):
