@@ -11,14 +11,13 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache, cached_property
 from pathlib import Path
-from traceback import extract_tb
 from typing import Any
 
 import cloudpickle
 import torch
 
 from ulib.data.dataset import Dataset
-from ulib.errors import UlibError
+from ulib.errors import UlibError, exit_is_failure
 from ulib.fleet.fingerprint import module_installed
 
 KEPT = 3  # shared arguments in a worker: a study goes back and forth between a few fleets
@@ -98,23 +97,14 @@ def unpack_and_run(token: str, packed: bytes | None, task: bytes, device: str) -
 
 def run_job(function: Callable[[Any, Any], Any], shared: Any, job: Any, device: str) -> Any:
     """Sums round differently on more threads, and results must not depend on the number of workers."""
-    with ExitStack() as undo:
+    with exit_is_failure(), ExitStack() as undo:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
         if device.startswith("cuda"):
             undo.enter_context(torch.cuda.device(device))
             undo.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)
             torch.backends.cudnn.deterministic = True
-        try:
-            return function(shared, job)
-        except SystemExit as stop:  # it would end a Dask worker, or pass for the command's own status
-            # The interactive `exit()` is a Python function itself.
-            frames = [one for one in extract_tb(stop.__traceback__) if "_sitebuiltins" not in one.filename]
-            name, file, line = frames[-1].name, Path(frames[-1].filename).name, frames[-1].lineno
-            raise UlibError(
-                f"{name} failed: it called sys.exit({stop.code!r}) at line {line} of {file}. Make it return "
-                "its result, or raise an exception."
-            ) from stop
+        return function(shared, job)
 
 
 @cache
