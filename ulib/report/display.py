@@ -3,16 +3,19 @@
 import base64
 import html
 import io
+import os
 import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
 
+from ulib.report.export import export
 from ulib.report.intervals import Estimate
 
 # Okabe and Ito's palette, then Paul Tol's muted one; both are colour-blind safe.
@@ -151,6 +154,10 @@ def show(item: Figure | pd.DataFrame, caption: str) -> None:
     import matplotlib.pyplot as plt
     from IPython.display import display
 
+    if folder := os.environ.get("ULIB_EXPORT"):
+        kind = "figure" if isinstance(item, Figure) else "table"
+        earlier = {file.stem for file in Path(folder).glob(f"{kind}_*")}
+        export(item, caption, Path(folder), f"{kind}_{len(earlier) + 1:02}")
     legend = f'<p class="ulib-caption"><em>{html.escape(caption)}</em></p>'
     if isinstance(item, Figure):
         display(

@@ -21,6 +21,7 @@ from ulib.errors import UlibError
 from ulib.files import write_atomically
 from ulib.report.claims import Claim, claims_table
 from ulib.report.display import png, styled, table_html
+from ulib.report.export import export
 from ulib.report.verdict import PASS
 
 FORMAT = 1
@@ -107,6 +108,17 @@ class Report:
         write_atomically(folder / "report.html", self._html(page=True).encode())
         return folder / "report.html"
 
+    def export(self, directory: str | os.PathLike[str]) -> list[Path]:
+        """Write each figure as PDF and SVG, and each table as Markdown and LaTeX; return the files."""
+        figures = [(self.plot(i), picture.caption) for i, picture in enumerate(self.pictures)]
+        tables = [(table, title) for title, table in [*self._tables().items(), (self.title, self.table)]]
+        return [
+            file
+            for kind, items in (("figure", figures), ("table", tables))
+            for number, (item, caption) in enumerate(items, start=1)
+            for file in export(item, caption, Path(directory), f"{kind}_{number:02}")
+        ]
+
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Report":
         """Read a `results.json`, or the folder that holds one. Figures and `details` are not part of it."""
@@ -128,16 +140,18 @@ class Report:
     def _repr_html_(self) -> str:
         return self._html(page=False)
 
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return ({"Claims": claims_table(self.claims)} if self.claims else {}) | self.details
+
     def _html(self, page: bool) -> str:
         templates = Environment(loader=PackageLoader("ulib.report", "."), autoescape=True)
-        tables = ({"Claims": claims_table(self.claims)} if self.claims else {}) | self.details
         return templates.get_template("report.html").render(
             report=self,
             page=page,
             pictures=[(png(self.plot(i)), picture.caption) for i, picture in enumerate(self.pictures)],
             tables=[
                 (title, table_html(table.head(_ROWS_SHOWN)), len(table) - _ROWS_SHOWN)
-                for title, table in tables.items()
+                for title, table in self._tables().items()
             ],
             estimates=table_html(self.table),
             record=json.dumps(_plain({"parameters": self.parameters, **self.provenance}), indent=2),
@@ -154,6 +168,8 @@ def publish(report: Report, *, files: Mapping[str, Any] | None = None) -> None:
         for name, item in (files or {}).items():
             item.save(Path(folder, name))
         report.save(folder)
+    if folder := os.environ.get("ULIB_EXPORT"):
+        report.export(Path(folder, "report"))
 
 
 def _versions() -> dict[str, str]:
