@@ -1,20 +1,17 @@
 """Passages of text, as tokens and the token that follows each."""
 
 import re
-import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ulib.data.dataset import Dataset
+from ulib.data.hub import from_pretrained
 from ulib.data.images import HUB
 from ulib.data.sources import Source, fetch
-from ulib.errors import UlibError, require, unknown
+from ulib.errors import UlibError, unknown
 
 PADDING = -100  # the label that PyTorch's losses ignore
 TINY = "tiny"
@@ -124,61 +121,6 @@ def _commonest_words(texts: list[str]) -> tuple[Callable[[str], list[int]], tupl
 
 
 def _tokenizer(model: str) -> tuple[Callable[[str], list[int]], tuple[str, ...]]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "IProgress not found")  # from importing transformers in a notebook
-        tokenizer = from_pretrained("AutoTokenizer", model)
+    tokenizer = from_pretrained("AutoTokenizer", model)
     vocabulary = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
     return lambda text: tokenizer.encode(text, verbose=False), tuple(vocabulary)
-
-
-def from_pretrained(kind: str, model: str, **options: Any) -> Any:
-    """Load with one of transformers' classes, running no code that came with the model."""
-    loader = getattr(require("transformers", "text"), kind)
-    with _quietly():
-        folder = _folder(model)
-        try:
-            return loader.from_pretrained(folder, trust_remote_code=False, local_files_only=True, **options)
-        except (OSError, ValueError) as error:
-            cause = str(error).partition("\n")[0]
-            raise UlibError(
-                f"Cannot load {model} as a causal language model that needs no code of its own. Choose "
-                f"another, such as distilbert/distilgpt2. transformers says: {cause}"
-            ) from error
-
-
-@cache
-def _folder(model: str) -> Path:
-    """The model's files. Pickled weights and Python files are never downloaded."""
-    from huggingface_hub import snapshot_download
-
-    folder = Path(model).expanduser()
-    if not folder.is_dir():
-        wanted = ["*.json", "*.safetensors", "*.txt", "*.model"]
-        try:
-            folder = Path(snapshot_download(model, allow_patterns=wanted, ignore_patterns=["*/*"]))
-        except (OSError, ValueError) as error:
-            raise UlibError(
-                f"Cannot get the model {model!r} from the Hugging Face hub ({type(error).__name__}). "
-                f"Check its name and your connection, give a folder that holds it, or use {TINY!r}."
-            ) from error
-    if not any(folder.glob("*.safetensors")):
-        raise UlibError(
-            f"{model} has no safetensors weights, and pickled ones can run code. Choose another model."
-        )
-    return folder
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Keep progress bars and advice out of a notebook's outputs."""
-    from transformers import logging
-
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()

@@ -1,11 +1,9 @@
 """Image models from the Hugging Face hub: a frozen source of features, or a start for fine-tuning."""
 
 import copy
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +11,8 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, layer_norm
 
 from ulib.data.dataset import Dataset, as_inputs
-from ulib.errors import UlibError, require
+from ulib.data.hub import from_pretrained
+from ulib.errors import UlibError
 from ulib.fleet.caching import cached_map
 from ulib.fleet.compute import Compute
 from ulib.fleet.jobs import clock
@@ -48,7 +47,10 @@ class Backbone:
         mean: Sequence[float] = (0.485, 0.456, 0.406),
         deviation: Sequence[float] = (0.229, 0.224, 0.225),
     ) -> None:
-        body = _load(name)
+        with seeded(0):  # some architectures add a layer that the checkpoint lacks
+            body = from_pretrained("AutoModel", name)
+        if body.main_input_name != "pixel_values":
+            raise UlibError(f"{name} does not take images. Name an image model, such as microsoft/resnet-18.")
         side = side or getattr(body.config, "image_size", None)
         self.name, self._trunk = name, _Trunk(body, side, list(mean), list(deviation)).eval()
 
@@ -105,27 +107,6 @@ class _Trunk(nn.Module):
         hidden = self.body(pixel_values=(x - self.mean) / self.deviation).last_hidden_state
         pooled = hidden.mean((2, 3)) if hidden.ndim == 4 else hidden.mean(1)  # over positions, or over tokens
         return layer_norm(pooled, pooled.shape[1:])
-
-
-def _load(name: str) -> Any:
-    warnings.filterwarnings("ignore", "IProgress not found")
-    transformers = require("transformers", "text")
-    transformers.logging.set_verbosity_error()  # it would list the classifier's weights as unused
-    transformers.logging.disable_progress_bar()
-    try:
-        with seeded(0):  # some architectures add a layer that the checkpoint lacks
-            body = transformers.AutoModel.from_pretrained(
-                name, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
-            )
-        if body.main_input_name != "pixel_values":
-            raise ValueError("it does not take images")
-    except (OSError, ValueError) as error:
-        cause = str(error).partition("\n")[0].rstrip(".")
-        raise UlibError(
-            f"Cannot use {name!r} as a backbone ({cause}). Name an image model on the Hugging Face hub, or a "
-            "folder, with safetensors weights, such as microsoft/resnet-18."
-        ) from error
-    return body
 
 
 @torch.no_grad()

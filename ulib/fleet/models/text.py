@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, linear, scaled_dot_product_attention
 
 from ulib.data.dataset import Dataset
-from ulib.data.text import PADDING, TINY, from_pretrained
+from ulib.data.hub import from_pretrained
+from ulib.data.text import PADDING, TINY
 from ulib.errors import UlibError
 from ulib.fleet.caching import cached_map
 from ulib.fleet.compute import Compute
@@ -122,7 +123,7 @@ class Whole(nn.Module):
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        self.body = from_pretrained("AutoModelForCausalLM", name, use_safetensors=True, dtype=torch.float32)
+        self.body = from_pretrained("AutoModelForCausalLM", name)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.body(input_ids=x, use_cache=False).logits
