@@ -21,6 +21,7 @@ from ulib.errors import UlibError
 _INPUT_NAMES = ("x", "images", "image", "img", "inputs", "features", "data", "arr_0")
 _LABEL_NAMES = ("label", "labels", "fine_label", "target", "targets", "class", "y", "arr_1")
 _MAX_CATEGORIES = 100
+ONE_TENSOR = "A model takes one tensor: join several inputs along their last axis, and split them in forward."
 
 
 def as_dataset(data: Any, *, name: str = "data", outputs: int | None = None) -> Dataset:
@@ -66,12 +67,14 @@ def examples(data: Any, name: str) -> tuple[torch.Tensor, np.ndarray]:
     if isinstance(data, Dataset):
         return data.x, data.y.numpy()
     if isinstance(data, torch.utils.data.DataLoader):
-        data = data.dataset
+        data = _sampled(data)
     try:
         if isinstance(data, torch.utils.data.Dataset):
             data = _collated(data)
         if not isinstance(data, tuple | list) or len(data) != 2:
             raise TypeError(f"it is a {type(data).__name__}")
+        if _several(data[0], data[1]):
+            raise TypeError(f"x is {len(data[0])} arrays. {ONE_TENSOR.rstrip('.')}")
         x, labels = _as_tensor(data[0]), np.asarray(data[1].cpu() if torch.is_tensor(data[1]) else data[1])
         if x.ndim == 0 or labels.ndim == 0:
             raise TypeError("it is a single example")
@@ -87,6 +90,26 @@ def examples(data: Any, name: str) -> tuple[torch.Tensor, np.ndarray]:
     return x, _as_labels(labels, name)
 
 
+def _several(x: Any, y: Any) -> bool:
+    """Whether `x` holds the inputs of a model with several, each with a row for every label."""
+    parts = list(x.values()) if isinstance(x, Mapping) else x
+    if not isinstance(parts, tuple | list) or len(parts) == len(y):
+        return False
+    return {tuple(np.shape(part)[:1]) for part in parts} == {(len(y),)}
+
+
+def _sampled(loader: Any) -> Any:
+    """The examples that a loader yields. If it draws other ones in each epoch, any of them may be drawn."""
+    if isinstance(loader.dataset, torch.utils.data.IterableDataset):
+        return loader.dataset
+    batches = loader.batch_sampler if loader.batch_size is None and loader.batch_sampler else [loader.sampler]
+    with torch.random.fork_rng(devices=[]):
+        first, second = ([row for batch in batches for row in np.ravel([*batch]).tolist()] for _ in range(2))
+    if set(first) != set(second):
+        return loader.dataset
+    return torch.utils.data.Subset(loader.dataset, first if first == second else sorted(set(first)))
+
+
 def _collated(data: Any) -> tuple[torch.Tensor, list[Any]]:
     # A fixed draw of any random transform keeps the data, and so the stored models, the same between runs.
     with torch.random.fork_rng(devices=[]):
@@ -94,7 +117,7 @@ def _collated(data: Any) -> tuple[torch.Tensor, list[Any]]:
         streamed = isinstance(data, torch.utils.data.IterableDataset)
         pairs = list(data) if streamed else [data[row] for row in range(len(data))]
     if any(not isinstance(pair, tuple | list) or len(pair) != 2 for pair in pairs):
-        raise TypeError("its items are not pairs")
+        raise TypeError(f"its items are not pairs. {ONE_TENSOR.rstrip('.')}")
     labels = [label.tolist() if torch.is_tensor(label) else label for _, label in pairs]
     return torch.stack([_as_tensor(x) for x, _ in pairs]), labels
 

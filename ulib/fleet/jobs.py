@@ -13,9 +13,12 @@ from torch import Tensor, nn
 from ulib.data.dataset import Dataset
 from ulib.errors import UlibError
 from ulib.fleet.loader import Loader
+from ulib.fleet.readings import Logits, output_tensor, plain, read_classifier, read_posteriors
 from ulib.fleet.seeds import derive_seed, seeded
 from ulib.fleet.stack import Stack
 from ulib.fleet.store import Arrays
+from ulib.fleet.training import Recipe
+from ulib.fleet.weights import load_weights
 
 Train = Callable[[nn.Module, Any], nn.Module | None]
 Read = Callable[[Tensor, Tensor], Mapping[str, Tensor]]
@@ -61,8 +64,10 @@ class Method:
     def apply(self, model: Any, retain: Any, forget: Any, validation: Any, *, context: Any) -> Any:
         """Call the function, and return the unlearned model."""
         extra = {"context": context} if "context" in inspect.signature(self.function).parameters else {}
+        if self.builtin and isinstance(forget, Loader) and forget.labels.ndim == 2:
+            model = Logits(model, forget.first_inputs())
         result = self.function(model, retain, forget, validation, **self.settings, **extra)
-        return _returned(result, model, self.name)
+        return plain(_returned(result, model, self.name))
 
 
 @dataclass(frozen=True)
@@ -89,7 +94,7 @@ class Setup:
                 models.append(self.factory())
             if states:
                 weights = {name: torch.from_numpy(array) for name, array in states[position].items()}
-                models[-1].load_state_dict(weights, strict=False)
+                load_weights(models[-1], weights)
         return (Stack(models) if len(models) > 1 else models[0]).to(self.device)
 
     def original(self, shadows: Sequence[Shadow], states: Sequence[Arrays] = ()) -> nn.Module:
@@ -127,7 +132,7 @@ class Context:
 
     def train(self, model: nn.Module, loader: Loader) -> nn.Module:
         """Train as the original was trained."""
-        return _returned(self._setup.train(model, loader), model, "train")
+        return _returned(self._setup.train(plain(model), loader), model, "train")
 
     def loader(self, loader: Loader, batch_size: int) -> Loader:
         """The examples of `loader` in batches of another size."""
@@ -157,25 +162,50 @@ def train_originals(setup: Setup, shadows: Sequence[Shadow]) -> list[Arrays]:
     with seeded(seeds[0]):
         loader = setup.loader([shadow.remaining(0) for shadow in shadows], seeds)
         trained = Context(setup, seeds).train(model, loader)
-    if trained.state_dict().keys() != model.state_dict().keys():
-        raise UlibError(
-            "train must return a model with the layers of the one it was given, not a wrapper of it."
-        )
     if isinstance(trained, Stack):
         state = {
             name.removeprefix("body."): t for name, t in trained.state_dict().items() if name not in frozen
         }
         return _per_model(state, len(shadows))
-    unchanged = _unchanged(trained, setup, shadows[0], frozen)
-    return _per_model({name: t[None] for name, t in trained.state_dict().items() if name not in unchanged}, 1)
+    # A wrapper, as from torch.compile, Opacus or weight averaging, is stored as the model inside it.
+    inside = [one for one in trained.modules() if one is model]
+    inner = [*inside, *(one for one in trained.modules() if type(one) is type(model)), trained][0]
+    state = {
+        name: t for name, t in inner.state_dict().items() if isinstance(t, Tensor) and not t.is_quantized
+    }
+    unchanged = _unchanged(state, setup, shadows[0], frozen)
+    states = _per_model({name: t[None] for name, t in state.items() if name not in unchanged}, 1)
+    if not isinstance(setup.train, Recipe):
+        _check_restored(trained, lambda: setup.original(shadows, states), loader.in_order())
+    return states
 
 
-def _unchanged(trained: nn.Module, setup: Setup, shadow: Shadow, frozen: set[str]) -> set[str]:
+def _unchanged(after: Mapping[str, Tensor], setup: Setup, shadow: Shadow, frozen: set[str]) -> set[str]:
     """A user's training may thaw a layer for a while, so look before leaving it out."""
-    if not frozen:
-        return frozen
-    before, after = setup.original([shadow]).state_dict(), trained.state_dict()
-    return {name for name in frozen if torch.equal(before[name], after[name].to(before[name].device))}
+    before = setup.original([shadow]).state_dict() if frozen else {}
+    return {name for name in frozen & after.keys() if torch.equal(before[name].cpu(), after[name].cpu())}
+
+
+@torch.no_grad()
+def _check_restored(trained: nn.Module, restore: Callable[[], nn.Module], loader: Loader) -> None:
+    """Only weights are stored, so they must make the very model that `train` returned."""
+
+    def answers(model: nn.Module) -> Any:
+        with seeded(0):
+            outputs = model.to(loader.x.device).eval()(next(iter(loader))[0])
+        return output_tensor(outputs) if hasattr(outputs, "logits") else outputs
+
+    try:
+        torch.testing.assert_close(answers(restore()), answers(trained), rtol=1e-3, atol=1e-4, equal_nan=True)
+    except torch.OutOfMemoryError:
+        raise
+    except (AssertionError, AttributeError, RuntimeError) as error:
+        raise UlibError(
+            "The weights of the model that train returned, put into a fresh one, do not give its outputs, so "
+            "another model would be audited. train may prune, but not add, replace or quantise layers. Build "
+            "those in model_factory, and keep whatever is learnt, such as a temperature, in a parameter or a "
+            "buffer."
+        ) from error
 
 
 def unlearn_and_read(
@@ -227,8 +257,10 @@ def _returned(result: Any, given: Any, name: str) -> Any:
 
 @torch.no_grad()
 def _read(setup: Setup, model: nn.Module, models: int, query: Query) -> dict[str, Tensor]:
-    model.eval()
     batches = setup.loader([query.rows] * models, [0] * models, training=False)
+    if query.read in (read_classifier, read_posteriors):
+        model = Logits(model, batches.first_inputs())
+    model.eval()
     parts = [query.read(model(x), y) for x, y in batches]
     return {
         name: torch.cat([part[name].cpu().unflatten(0, (models, -1)) for part in parts], 1)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -55,6 +56,12 @@ class Loader:
             return _Examples(self.x, self.rows[0].tolist(), self.labels[0])
         return _Examples(self.x[self.rows[0]].cpu(), range(self.rows.shape[1]), self.labels[0].cpu())
 
+    def __getattr__(self, name: str) -> Any:
+        """What else a `DataLoader` has, for libraries that rebuild the one they are given, as Opacus does."""
+        if name.startswith("_") or name == "dataset":
+            raise AttributeError(name)
+        return getattr(torch.utils.data.DataLoader(self.dataset, self.batch_size, self.shuffle), name)
+
     def __len__(self) -> int:
         return -(-self.rows.shape[1] // self.batch_size)
 
@@ -84,6 +91,10 @@ class Loader:
     def in_order(self) -> "Loader":
         """The same examples, unshuffled and without augmentation."""
         return replace(self, shuffle=False, augment=False)
+
+    def first_inputs(self) -> Tensor:
+        """Two inputs for each model, to try it on. No random number is drawn."""
+        return as_inputs(self.x.index_select(0, self.rows[:, :2].flatten()))
 
     def relabelled(self, labels: Tensor) -> "Loader":
         """The same examples with `labels`, shaped like `self.labels`."""

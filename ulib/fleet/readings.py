@@ -1,25 +1,112 @@
 """What is read from a classifier's outputs."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from ulib.errors import UlibError
+from ulib.fleet.stack import Stack
+
+
+class Logits(nn.Module):
+    """A classifier that gives logits, `[batch, classes]`, whatever form its own outputs have.
+
+    It shares the weights of `model`. `sample` is a batch of inputs, on which the form is found out.
+    """
+
+    def __init__(self, model: nn.Module, sample: Tensor) -> None:
+        super().__init__()
+        self.model, self.training, self.probabilities = model, model.training, False
+        self._weight = [weight for weight in model.parameters() if weight.is_floating_point()][:1]
+        # Looking would make a GPU wait, and a stack that ends in a linear layer needs no look.
+        if not (isinstance(model, Stack) and isinstance([*model.modules()][-1], nn.Linear)):
+            self.probabilities = self._gives_probabilities(sample)
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs = self._outputs(x)
+        # Some models apply their softmax in evaluation mode only.
+        probabilities = self.probabilities and (not self.model.training or _like_probabilities(outputs))
+        return logits_of(outputs, probabilities=probabilities)
+
+    def _outputs(self, x: Tensor) -> Tensor:
+        x = x.to(self._weight[0].dtype) if self._weight and x.is_floating_point() else x
+        outputs = output_tensor(self.model(x))
+        if len(x) == 1 and outputs.ndim < 2:  # a squeeze() took the batch's axis
+            return outputs.reshape(1, -1)
+        if outputs.ndim not in (1, 2) or len(outputs) != len(x):
+            raise UlibError(
+                f"The model must return one row of logits an input, [batch, classes], and returned shape "
+                f"{tuple(outputs.shape)} for {len(x)} inputs. Flatten or pool its outputs."
+            )
+        return outputs.reshape(len(x), -1)
+
+    @torch.no_grad()
+    def _gives_probabilities(self, sample: Tensor) -> bool:
+        modes = [(layer, layer.training) for layer in self.modules()]
+        self.eval()
+        try:
+            if not _like_probabilities(outputs := self._outputs(sample.clone())):
+                return False
+            if outputs.shape[1] > 1:
+                return True
+            with _Sigmoids() as sigmoids:  # one small logit lies between 0 and 1 too
+                self._outputs(sample.clone())
+            return len(sample) in sigmoids.sizes
+        except UlibError:  # left to `forward`, since a control never calls it
+            return False
+        finally:
+            for layer, training in modes:
+                layer.training = training
+
+
+class _Sigmoids(TorchFunctionMode):
+    """Notes how many numbers go through each sigmoid, be it a layer or a call in `forward`."""
+
+    def __init__(self) -> None:
+        self.sizes: list[int] = []
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if "sigmoid" in getattr(function, "__name__", ""):
+            self.sizes.append(result.numel())
+        return result
+
+
+def _like_probabilities(outputs: Tensor) -> bool:
+    rounding = max(1e-4, 2 * torch.finfo(outputs.dtype).eps) if outputs.is_floating_point() else 0
+    whole = outputs.shape[1] == 1 or (outputs.float().sum(1) - 1).abs().max() <= rounding
+    return bool(whole and outputs.min() >= 0 and outputs.max() <= 1)
+
+
+def plain(model: Any) -> Any:
+    """The model as its author wrote it."""
+    return model.model if isinstance(model, Logits) else model
+
+
+def output_tensor(outputs: Any) -> Tensor:
+    found = outputs.get("logits") if isinstance(outputs, Mapping) else getattr(outputs, "logits", outputs)
+    if not isinstance(found, Tensor):
+        raise UlibError(
+            f"The model must return a tensor of logits, or something with `logits`, and returned a "
+            f"{type(outputs).__name__}. Wrap it in a module whose forward returns the logits alone."
+        )
+    return found
 
 
 def logits_of(outputs: Any, *, probabilities: bool = False) -> Tensor:
     """A classifier's outputs as logits, `[batch, classes]`. One output is the second of two classes."""
-    logits = getattr(outputs, "logits", outputs)
-    if not isinstance(logits, Tensor) or logits.ndim not in (1, 2):
-        found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-        raise UlibError(f"The model must return a tensor of logits, [batch, classes], and returned {found}.")
+    if (logits := output_tensor(outputs)).ndim not in (1, 2):
+        raise UlibError(f"The model must return logits, [batch, classes], not shape {tuple(logits.shape)}.")
     logits = logits.reshape(len(logits), -1)
     if logits.shape[1] == 1:
         return torch.cat(
             [torch.zeros_like(logits), logits.float().logit(1e-7) if probabilities else logits], 1
         )
-    return logits.float().clamp_min(1e-30).log() if probabilities else logits
+    least = 3e-8 if logits.dtype == torch.float16 else 1e-30  # float16 rounds anything smaller to 0
+    return logits.float().clamp_min(least).log() if probabilities else logits
 
 
 def margin(logits: Tensor, labels: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from ulib.errors import UlibError
 from ulib.fleet.loader import Loader
+from ulib.fleet.readings import Logits
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -50,19 +51,32 @@ def descend(
 
     No value is read back, so an accelerator never waits for the host.
     """
+    # Gradients and Adam's averages underflow in float16, so such weights are trained in float32.
+    halved = [t for t in (*model.parameters(), *model.buffers()) if t.dtype == torch.float16]
+    _cast(halved, torch.float32)
+    if loss is None and batches.labels.ndim == 2 and len(batches) and not isinstance(model, Logits):
+        classifier: nn.Module = Logits(model, batches.first_inputs())
+    else:
+        classifier = model
     model.train()
     group, precision = optimizer.param_groups[0], _precision(model, batches.x.device)
     peak, steps = group["lr"], epochs * len(batches)
     for step, (x, y) in enumerate(_repeat(batches, epochs)):
         group["lr"] = peak * rate(step / steps) if rate else peak
         with torch.enable_grad(), precision:
-            value = loss(x, y) if loss else _cross_entropy(model(x), y)
+            value = loss(x, y) if loss else _cross_entropy(classifier(x), y)
         value.backward()
         optimizer.step()
         for parameter in group["params"]:
             parameter.grad = None
     group["lr"] = peak
+    _cast(halved, torch.float16)
     return model
+
+
+def _cast(tensors: Iterable[Tensor], dtype: torch.dtype) -> None:
+    for tensor in tensors:
+        tensor.data = tensor.data.to(dtype)
 
 
 def _cross_entropy(logits: Tensor, y: Tensor) -> Tensor:

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from ulib.data.dataset import Dataset, as_inputs
 from ulib.data.images import load_images
-from ulib.data.user_data import as_dataset, examples
+from ulib.data.user_data import ONE_TENSOR, as_dataset, examples
 from ulib.errors import UlibError, unknown
 from ulib.fleet import Loader, Recipe
 from ulib.fleet.jobs import Read, Train
-from ulib.fleet.readings import logits_of, read_classifier, read_posteriors
+from ulib.fleet.readings import Logits, read_classifier, read_posteriors
 from ulib.fleet.store import Arrays
 from ulib.fleet.training import adam, descend, warm_cosine
 from ulib.report import mean_interval
@@ -162,8 +162,10 @@ def _run_once(factory: Callable[[], nn.Module], x: Tensor) -> nn.Module:
 def _logits(model: nn.Module, x: Tensor, device: str = "cpu") -> Tensor:
     model.to(device).eval()
     try:
-        outputs = [model(as_inputs(batch.to(device, copy=True))) for batch in x.split(128)]
+        model = Logits(model, as_inputs(x[:2].to(device)))
+        return torch.cat([model(as_inputs(batch.to(device, copy=True))).cpu() for batch in x.split(128)])
     except Exception as error:
         error.add_note(f"The model was given a batch of your inputs, of shape {list(x[:128].shape)}.")
+        if isinstance(error, TypeError):
+            error.add_note(ONE_TENSOR)
         raise
-    return torch.cat([logits_of(batch).cpu() for batch in outputs])

@@ -1,6 +1,5 @@
 """What every kind of PyTorch model shares: loaders, stored weights and stacking, all through a `Fleet`."""
 
-import copy
 import inspect
 import warnings
 from dataclasses import replace
@@ -14,8 +13,10 @@ from torch import nn
 from ulib.errors import UlibError
 from ulib.fleet import Compute, Fleet, Loader, Recipe, TextRecipe, derive_seed
 from ulib.fleet.jobs import Read, Train
+from ulib.fleet.readings import Logits
 from ulib.fleet.seeds import seeded
 from ulib.fleet.store import Arrays
+from ulib.fleet.weights import copy_model
 from ulib.tasks.task import Task
 
 
@@ -61,8 +62,10 @@ class NetworkTask(Task):
     def reading(self, model: Any, rows: np.ndarray, device: str) -> Arrays:
         if not isinstance(model, nn.Module):
             raise UlibError("model and before must be nn.Modules. Load saved weights with load_state_dict.")
-        model, read = copy.deepcopy(model).to(device).eval(), self.read_outputs()
+        model, read = copy_model(model).to(device).eval(), self.read_outputs()
         batches = Loader.over(self.data, rows, batch_size=self.options.batch_size, shuffle=False)
+        if self.data.y.ndim == 1:
+            model = Logits(model, batches.first_inputs().to(device))
         parts = [read(model(x.to(device)), y.to(device)) for x, y in batches]
         return {name: torch.cat([part[name].cpu() for part in parts]).numpy() for name in parts[0]}
 

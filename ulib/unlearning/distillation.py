@@ -10,7 +10,9 @@ from torch.nn.functional import cross_entropy, kl_div
 from ulib.errors import UlibError
 from ulib.fleet.jobs import Context
 from ulib.fleet.loader import Loader
+from ulib.fleet.readings import Logits
 from ulib.fleet.training import adam, descend, sgd
+from ulib.fleet.weights import copy_model
 
 
 def divergence(teacher: Tensor, student: Tensor, temperature: float = 1.0) -> Tensor:
@@ -22,7 +24,7 @@ def divergence(teacher: Tensor, student: Tensor, temperature: float = 1.0) -> Te
 
 
 def _frozen(model: nn.Module) -> nn.Module:
-    return copy.deepcopy(model).eval().requires_grad_(False)
+    return copy_model(model).eval().requires_grad_(False)
 
 
 def badteach(
@@ -38,7 +40,7 @@ def badteach(
 ) -> nn.Module:
     """Imitate an untrained network on the forgotten examples, and the original on 30% of the retained ones
     (Chundawat et al., 2023)."""
-    competent, incompetent = _frozen(model), _frozen(context.fresh_model())
+    competent, incompetent = _frozen(model), _frozen(Logits(context.fresh_model(), forget.first_inputs()))
     kept = retain.sample(0.3)
     flagged = kept.relabelled(torch.zeros_like(kept.rows)) + forget.relabelled(torch.ones_like(forget.rows))
 

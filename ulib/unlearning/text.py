@@ -1,6 +1,5 @@
 """Unlearning the last tokens of passages from a causal language model."""
 
-import copy
 from itertools import chain, repeat
 
 from torch import Tensor, nn
@@ -10,6 +9,7 @@ from ulib.errors import UlibError
 from ulib.fleet.loader import Loader
 from ulib.fleet.models.text import TextRecipe, adamw, linear_decay, span_log_probs, token_loss
 from ulib.fleet.training import descend
+from ulib.fleet.weights import copy_model
 
 
 def npo_loss(log_probs: Tensor, reference: Tensor, beta: float) -> Tensor:
@@ -33,7 +33,7 @@ def forget_spans(
     repair_epochs: int,
 ) -> nn.Module:
     """Make the forgotten spans less likely, by NPO or, if `beta` is 0, by plain ascent. Then repair."""
-    original = copy.deepcopy(model).eval().requires_grad_(False) if beta else None
+    original = copy_model(model).eval().requires_grad_(False) if beta else None
     if retain_weight and not len(retain):
         raise UlibError("There are no retained passages to descend on. Set retain_weight to 0.")
     retained = chain.from_iterable(repeat(retain.rebatched(batch_size)))

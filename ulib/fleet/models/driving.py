@@ -1,6 +1,5 @@
 """A driving policy, a rule-based teacher for it, and their episodes in the highway-env simulator."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from ulib.errors import UlibError, require, unknown
 from ulib.fleet.caching import cached_map
 from ulib.fleet.compute import Compute
 from ulib.fleet.store import Arrays
+from ulib.fleet.weights import copy_model
 
 ACTIONS = ("moving left", "holding", "moving right", "speeding up", "braking")
 LEFT, HOLD, RIGHT, FASTER, SLOWER = range(5)
@@ -95,7 +95,7 @@ def drive(
                 f"A scenario needs a lane, a density above 0 and a seed of 0 or more: {scenario}."
             )
     version = require("highway_env", "driving").__version__
-    driver = None if policy is None else copy.deepcopy(policy).cpu().eval()
+    driver = None if policy is None else copy_model(policy).cpu().eval()
     compute = compute or Compute.choose("cpu")  # a GPU's default is one worker
     runs = cached_map(
         _episode, (driver, seconds, vehicles, version), scenarios, description="Driving", compute=compute

@@ -1,0 +1,37 @@
+"""Copying a model and restoring its weights, pruned or not."""
+
+import copy
+from collections.abc import Mapping
+from typing import TypeVar
+
+from torch import Tensor, nn
+from torch.nn.utils import prune
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+def copy_model(model: Model) -> Model:
+    """A deep copy. Pruning and weight norm leave computed tensors on a layer, which `deepcopy` refuses."""
+    held = (value for layer in model.modules() for value in vars(layer).values())
+    computed = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf}
+    return copy.deepcopy(model, computed)
+
+
+def load_weights(model: nn.Module, state: Mapping[str, Tensor]) -> None:
+    """Load what `state` holds, and prune `model` as the model was that it came from."""
+    for name in _pruned(model.state_dict()):
+        prune.remove(*_owner(model, name))
+    pruned = _pruned(state)
+    model.load_state_dict({**state, **{name: state[f"{name}_orig"] for name in pruned}}, strict=False)
+    for name in pruned:
+        prune.custom_from_mask(*_owner(model, name), state[f"{name}_mask"])
+
+
+def _pruned(state: Mapping[str, Tensor]) -> list[str]:
+    masked = [name.removesuffix("_mask") for name in state if name.endswith("_mask")]
+    return [name for name in masked if f"{name}_orig" in state]
+
+
+def _owner(model: nn.Module, name: str) -> tuple[nn.Module, str]:
+    path, _, tensor = name.rpartition(".")
+    return model.get_submodule(path), tensor
