@@ -40,9 +40,10 @@ edition: $(INSTALLED)
 	$(BIN)/python -m ulib book --refresh-edition $(addprefix --chapter ,$(CHAPTER))
 
 # CUDA's packages are left out: a PyTorch build that needs them asks for them itself.
+# So are pins for Python 3.14 alone, which uv would next time prefer on 3.13 too.
 lock:
 	uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate -o requirements.lock
-	grep -Ev '^(nvidia|cuda)-' requirements.lock > requirements.lock.new && mv requirements.lock.new requirements.lock
+	grep -Ev "^(nvidia|cuda)-|; python_full_version >= '3.14'( and|$$)" requirements.lock > requirements.lock.new && mv requirements.lock.new requirements.lock
 
 install: $(INSTALLED)
 

@@ -53,7 +53,7 @@ def test_files_as_people_save_them(tmp_path, content):
         ("digraph { smoking -> bmi", "not valid DOT"),
         (GML[:-20], "not valid GML"),
         ("# nothing\n", "names no node"),
-        ("absent.dot", "Cannot read the graph"),
+        ("absent.dot", "Cannot read absent"),
         ([("a", "b", "c")], "not an edge"),
         ([(f"a{i}", f"b{i}") for i in range(101)], "limit of 200 nodes"),
         ("digraph {\n" + "a -> b;\n" * 2_001 + "}", "2,000 edges"),

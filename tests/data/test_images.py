@@ -3,6 +3,7 @@ import io
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,8 @@ from PIL import Image
 
 from ulib import UlibError
 from ulib.data import Dataset, images, load_images
+from ulib.data.dataset import content_hash
+from ulib.data.sources import Source
 
 PIXELS = np.random.default_rng(0).integers(256, size=(3, 32, 32, 3), dtype=np.uint8)
 TRAIN = "cifar10/plain_text/train-00000-of-00001.parquet"
@@ -26,18 +29,21 @@ def encoded(pixels):
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch, empty_cache):
-    """A local stand-in for the hub, with three images in each of CIFAR-10's files."""
-    folder = tmp_path / "hub/uoft-cs/cifar10/resolve/main/plain_text"
-    folder.mkdir(parents=True)
+    """A local stand-in for the hub, with three images in each of CIFAR-10's files, of which one is pinned."""
+    folder = tmp_path / "hub"
+    folder.mkdir()
     for split in ("train", "test"):
         table = pa.table({"img": [encoded(image) for image in PIXELS], "label": [0, 20, 10]})
         pq.write_table(table, folder / f"{split}-00000-of-00001.parquet")
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "hub"))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.delenv("ULIB_DATA", raising=False)
-    monkeypatch.setattr(images, "HUB", f"http://127.0.0.1:{server.server_port}")
     checksum = hashlib.sha256((folder / "train-00000-of-00001.parquet").read_bytes()).hexdigest()
-    monkeypatch.setattr(images, "_CHECKSUMS", {TRAIN: checksum})
+    local = [
+        Source(real.path, f"http://127.0.0.1:{server.server_port}/{Path(real.path).name}", pin)
+        for real, pin in zip(images._SOURCES["cifar10"], [checksum, None], strict=True)
+    ]
+    monkeypatch.setitem(images._SOURCES, "cifar10", local)
     yield folder
     server.shutdown()
     server.server_close()
@@ -60,11 +66,26 @@ def test_a_download_with_the_wrong_checksum_is_not_kept(hub, empty_cache):
     assert not list(empty_cache.rglob("*.parquet"))
 
 
-def test_a_damaged_download_is_fetched_again_even_without_a_published_checksum(hub, empty_cache):
+def test_a_damaged_download_is_fetched_again(hub, empty_cache):
     first = load_images("cifar10")
-    next(empty_cache.rglob("test-*.parquet")).write_bytes(b"damaged")
-    with pytest.warns(UserWarning, match="damaged"):
-        assert load_images("cifar10").sha256 == first.sha256
+    next(empty_cache.rglob("train-*.parquet")).write_bytes(b"damaged")
+    assert load_images("cifar10").sha256 == first.sha256
+
+
+def test_a_bad_first_download_without_a_checksum_is_not_trusted(hub):
+    unpinned = hub / "test-00000-of-00001.parquet"
+    good = unpinned.read_bytes()
+    unpinned.write_text("<html>Sign in to use this network</html>")
+    with pytest.raises(UlibError, match=r"is not a Parquet file .* so it was not kept"):
+        load_images("cifar10")
+    unpinned.write_bytes(good)
+    assert len(load_images("cifar10")) == 6
+
+
+def test_the_content_hash_is_that_of_the_bytes_in_any_layout():
+    numbers = np.arange(6, dtype=np.float32).reshape(2, 3)
+    expected = hashlib.sha256(b"name" + numbers.T.tobytes()).hexdigest()
+    assert content_hash(b"name", numbers.T) == content_hash(b"name", torch.tensor(numbers).T) == expected
 
 
 def test_with_no_download_the_message_says_which_file_goes_where(hub):

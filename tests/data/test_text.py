@@ -71,9 +71,9 @@ def test_bad_input_names_the_fix(tmp_path):
         load_text("wikitxt", model="tiny", passages=1)
     with pytest.raises(UlibError, match="less than length"):
         load_text("pydoc", model="tiny", passages=1, length=7)
-    (tmp_path / "latin.txt").write_bytes("café".encode("latin-1"))
+    (tmp_path / "binary.txt").write_bytes(bytes(range(1, 99)))
     with pytest.raises(UlibError, match="Save it as UTF-8"):
-        load_text(str(tmp_path / "latin.txt"), model="tiny", passages=1)
+        load_text(str(tmp_path / "binary.txt"), model="tiny", passages=1)
 
 
 def test_the_tiny_model_needs_no_transformers():

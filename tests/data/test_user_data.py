@@ -108,6 +108,11 @@ def test_a_plain_table_is_standardised_and_one_hot_encoded(tmp_path):
     assert (data.classes, data.y.tolist()) == (("10", "30"), [1, 0, 1, 0])
 
 
+def test_dates_are_one_ordered_input(tmp_path):
+    (tmp_path / "t.csv").write_text("day,label\n03/01/2024,a\n01/01/2024,b\n")
+    assert read_dataset(tmp_path / "t.csv", date_format="%d/%m/%Y").x.tolist() == [[1], [-1]]
+
+
 def test_a_table_without_a_label_column_says_which_it_took(tmp_path):
     pd.DataFrame({"features": [[1.0, 2.0], [3.0, 4.0]], "ill": [True, False]}).to_parquet(
         tmp_path / "t.parquet"

@@ -12,8 +12,9 @@ from typing import Any, TypeAlias
 
 import networkx as nx
 
-from ulib.data.tables import decode_text, find_column
+from ulib.data.tables import find_column
 from ulib.errors import UlibError
+from ulib.files import read_text
 
 Graph: TypeAlias = nx.DiGraph | Iterable[Any] | str | os.PathLike[str]
 Edge = tuple[str, str]
@@ -88,16 +89,7 @@ def _column(node: str, columns: Sequence[str]) -> str:
 
 
 def _read(file: Path) -> str:
-    try:
-        if file.stat().st_size > MAX_FILE_BYTES:
-            raise UlibError(f"{file.name} is past the limit of 1 MB for a graph. Is it the right file?")
-        return decode_text(file)
-    except OSError as error:
-        raise UlibError(f"Cannot read the graph {file}: {error.strerror}.") from error
-    except UlibError as error:
-        if "limit" in str(error):
-            raise
-        raise UlibError(f"{file.name} is not a text file. {_FORMS}") from None
+    return read_text(file, limit=MAX_FILE_BYTES, advice=_FORMS)
 
 
 def _parse(text: str, where: str, columns: Sequence[str]) -> tuple[list[str], list[Edge]]:

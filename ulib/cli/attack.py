@@ -1,13 +1,15 @@
 """`ulib attack`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ulib.cli.outcome import finish
+from ulib.cli.table_flags import reads_tables
 
 
+@reads_tables
 def attack(
     evidence: Annotated[
         Path,
@@ -26,12 +28,14 @@ def attack(
     ] = 0.05,
     method: Annotated[str, typer.Option(help="The unlearning method's name in the results.")] = "unlearned",
     seed: Annotated[int, typer.Option(min=0, help="For the attacks that draw random numbers.")] = 0,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Attack saved signals of unlearned models. Exit status: 0 PASS, 1 LEAK, 3 INCONCLUSIVE."""
     from ulib import membership
 
     report = membership.attack(
-        evidence,
+        membership.Evidence.load(evidence, **reading),
         auc_margin=auc_margin,
         max_tpr=max_tpr,
         min_models=min_models,

@@ -7,11 +7,13 @@ import typer
 from typer import Option
 
 from ulib.cli.outcome import finish
+from ulib.cli.table_flags import reads_tables
 from ulib.errors import UlibError
 
 Many = list[str] | None
 
 
+@reads_tables
 def fuzz(
     table: Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV, TSV, Parquet or xlsx file.")],
     target: Annotated[str, Option(metavar="COLUMN", help="The column that should be forgotten.")],
@@ -76,12 +78,15 @@ def fuzz(
     batch_size: Annotated[int, Option(help="For a URL: rows a request.")] = 500,
     timeout: Annotated[float, Option(help="For a URL: seconds a request.")] = 30.0,
     retries: Annotated[int, Option(help="For a URL: further attempts a request.")] = 3,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Test whether a column still influences a black-box model, and along which paths.
 
     A URL is sent the token in ULIB_MODEL_TOKEN, if that is set.
     """
     from ulib import causal
+    from ulib.data import read_table
     from ulib.files import check_writable
     from ulib.loading import load_object
 
@@ -95,7 +100,7 @@ def fuzz(
     retrains = [load(name) for name in references or []]
     report = causal.fuzz(
         load(model),
-        table,
+        read_table(table, **reading),
         target=target,
         graph=graph,
         label=label,

@@ -1,153 +1,222 @@
-"""Columns of text to numbers, without guessing: what could mean two things is refused."""
+"""Columns of text as numbers, dates, truth values or text. What has two readings gets a message."""
 
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 from ulib.errors import UlibError
 
 _MISSING = {"", "?", "n/a", "#n/a", "nan", "null", "<na>", "\\n"}
 # In a column of text these may be real values, such as a country's code or the answer "none".
-_MISSING_NUMBER = _MISSING | {"na", "n.a.", "none", "nil", "missing", "-", "--", "–", "—", "."}
-_SPACING = "[ '’\u00a0\u2009\u202f]"
+NO_NUMBER = _MISSING | {"na", "n.a.", "none", "nil", "missing", "nat", "-", "--", "–", "—", "."}
+_SPACING = " '’\u00a0\u2009\u202f"
 _NUMBER = {
     mark: re.compile(
         rf"[+\-−]?(?:(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+\-−]?\d+)?|inf|infinity"
-        rf"|[1-9]\d{{0,2}}(?:(?:[{other}]|{_SPACING})\d{{3}})+(?:[{mark}]\d+)?)",
+        rf"|[1-9]\d{{0,2}}(?:[{other}{_SPACING}]\d{{3}})+(?:[{mark}]\d+)?)",
         re.IGNORECASE | re.ASCII,
     )
     for mark, other in (".,", ",.")
 }
-_TO_PYTHON = {
-    mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(other + _SPACING[1:-1]))
-    for mark, other in (".,", ",.")
-}
-_TWO_READINGS = re.compile(r"[+\-−]?[1-9]\d{0,2}[.,]\d{3}")
-_DECORATED = re.compile(
-    r"[+\-−(]?[$€£¥] ?-?[\d.,]+\)?|[+\-−]?[\d.,]+\s?[%$€£¥]|\([\d.,]+\)|[\d.,]+-|'-?[\d.,]+"
-)
+TWO_READINGS = re.compile(r"[+\-−]?[1-9]\d{0,2}[.,]\d{3}")
 _CODE = re.compile(r"0\d+|\d{16,}")
-
-Refuse = Callable[[str, str], UlibError]
+_FORMATTED = re.compile(
+    r"[-+−(]?[$€£¥] ?-?[\d.,]+\)?|[-+−]?[\d.,]+\s?[%$€£¥]|\([\d.,]+\)|[\d.,]+-|'-?[\d.,]+"
+)
+_WITH_UNIT = re.compile(r"[<>~≤≥]=? ?[\d.,]+|-?[\d.,]*\d\s?(?!st$|nd$|rd$|th$|[A-Z]$)[^\d\s.,]{1,8}")
+_DATE = re.compile(
+    r"(?:[12]\d{3}([-/.])\d\d?\1\d\d?|[0-3]?\d([-/.])[0-3]?\d\2[12]\d{3}|[0-3]?\d/[0-3]?\d/\d\d"
+    r"|(?:\d\d?[ -])?(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[ -](?:\d\d?,? )?\d\d(?:\d\d)?)"
+    r"(?:[ T]\d\d?:\d\d.{0,20})?",
+    re.IGNORECASE,
+)
 
 
 def is_number(cell: str) -> bool:
     return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
 
 
-def exact_text(number: float) -> str:
-    """A number as text that has one reading, whatever the decimal mark of the cells around it."""
-    return f"{number!r}0" if _TWO_READINGS.fullmatch(repr(number)) else repr(number)
+def option(name: str, value: object) -> str:
+    """An option of `read_table` for a message, as a flag and as an argument."""
+    shown = f'"{value}"' if isinstance(value, str) else value
+    return f"--{name.replace('_', '-')} {shown} (in Python, {name}={shown})"
+
+
+class Column:
+    """A column's distinct texts, each of which is read once."""
+
+    def __init__(self, name: str, cells: Sequence[str], lines: Sequence[int], where: str) -> None:
+        self.name, self.lines, self.where = name, lines, where
+        self.codes, self.values = pd.factorize(np.array(cells, dtype=object))
+        self.filled = np.flatnonzero([value.lower() not in NO_NUMBER for value in self.values])
+        self.present = list(self.values[self.filled])
+        self.marks = "".join(mark for mark in ".," if all(map(_NUMBER[mark].fullmatch, self.present)))
+        self.as_text = f"If the column is text, give {option('as_text', name)}."
+
+    def about(self, value: str, problem: str) -> str:
+        line = self.lines[int(np.argmax(self.values[self.codes] == value))]
+        return f"{self.where} {line}: {value!r} in column {self.name!r} {problem}"
+
+    def share(self, values: Collection[str]) -> float:
+        rows, chosen = np.bincount(self.codes)[self.filled], set(values)
+        return rows[[value in chosen for value in self.present]].sum() / rows.sum() if chosen else 0
+
+    def spread(self, typed: pd.Series | pd.Index) -> pd.Series:
+        """A value for each row, from one for each text that is present."""
+        return pd.Series(typed.array, self.filled).reindex(self.codes).reset_index(drop=True)
 
 
 def typed_table(
-    columns: Mapping[str, Sequence[str]], place: Callable[[int], str], *, usual_mark: str | None
+    columns: Sequence[Column],
+    separator: str,
+    decimal: str | None,
+    date_format: str | None,
+    text: Collection[str],
 ) -> pd.DataFrame:
-    """Each column as numbers, truth values or text.
+    shown = {column.marks for column in columns if len(column.marks) == 1 and column.name not in text}
+    others_mark = shown.pop() if len(shown) == 1 else None
 
-    `place` names a row for a message. `usual_mark` settles `1.234` when nothing in the file does.
-    """
-    distinct = {name: pd.factorize(np.array(cells, dtype=object)) for name, cells in columns.items()}
-    marks = {name: _possible_marks(values) for name, (_, values) in distinct.items()}
-    proven = {possible for possible in marks.values() if len(possible) == 1}
-    file_mark = proven.pop() if len(proven) == 1 else None
-    table = {}
-    for name, (codes, values) in distinct.items():
+    def typed(column: Column) -> pd.Series:
+        if column.name in text:
+            return _text(column)
+        if not column.present and "none" in map(str.lower, column.values):
+            return _text(column)
+        if (dates := _dates(column, date_format)) is not None:
+            return dates
+        if not column.marks:
+            _check_words(column)
+        elif not _holds_codes(column):
+            return _numbers(column, decimal or _mark(column, separator, others_mark))
+        return _truths_or_categories(column)
 
-        def refuse(value: str, problem: str, name: str = name) -> UlibError:
-            return UlibError(f"{place(columns[name].index(value))}: {value!r} in column {name!r} {problem}")
-
-        if marks[name] and not any(map(_CODE.fullmatch, values) if _whole(values) else ()):
-            mark = marks[name] if len(marks[name]) == 1 else file_mark or _settle(values, usual_mark, refuse)
-            typed = _numbers(values, mark)
-        else:
-            if not marks[name]:
-                _refuse_spoilt_numbers(values, np.bincount(codes), refuse)
-            typed = _text(values)
-            _warn_of_respellings(name, typed)
-        table[name] = typed.take(codes).reset_index(drop=True)
-    return pd.DataFrame(table)
+    return pd.DataFrame({column.name: typed(column) for column in columns})
 
 
-def _present(values: np.ndarray) -> list[str]:
-    return [value for value in values if value.lower() not in _MISSING_NUMBER]
+def _mark(column: Column, separator: str, others_mark: str | None) -> str:
+    """The decimal mark, of which `1.234` alone says nothing."""
+    value = next(filter(TWO_READINGS.fullmatch, column.present), None)
+    if value is None or len(column.marks) == 1:
+        return column.marks[0]
+    mark = others_mark or ("." if "." in value and separator != ";" else "")
+    small, large = value.replace(",", "."), re.sub("[.,]", "", value)
+    readings = f"could be {small} or {large}"
+    fix = f'Name the decimal mark, "." or ",", as in {option("decimal", ",")}.'
+    # Between semicolons, another column's points may be those of a version or a code.
+    if not mark or (separator + mark == ";." and any(map(str.isdigit, column.present))):
+        raise UlibError(column.about(value, f"{readings}. {fix}"))
+    if separator + mark not in (",.", ";,"):
+        _warn(column.about(value, f"{readings}, and is read as {small if mark in value else large}. {fix}"))
+    return mark
 
 
-def _whole(values: np.ndarray) -> bool:
-    return all(value.isdigit() for value in _present(values))
-
-
-def _possible_marks(values: np.ndarray) -> str:
-    """The decimal marks under which every value is a number."""
-    present = _present(values)
-    if not present and any(value.lower() == "none" for value in values):
-        return ""
-    return "".join(mark for mark, pattern in _NUMBER.items() if all(map(pattern.fullmatch, present)))
-
-
-def _settle(values: np.ndarray, usual_mark: str | None, refuse: Refuse) -> str:
-    for value in filter(_TWO_READINGS.fullmatch, values):
-        if usual_mark is None or usual_mark not in value:
-            raise refuse(
-                value,
-                f"could be {value.replace(',', '.')} or {re.sub('[.,]', '', value)}. Save the file without "
-                "thousands separators, with commas between columns and a decimal point.",
-            )
-    return usual_mark or "."
-
-
-def _numbers(values: np.ndarray, mark: str) -> pd.Series:
-    plain = ["nan" if v.lower() in _MISSING_NUMBER else v.translate(_TO_PYTHON[mark]) for v in values]
-    if all(value.lstrip("+-").isdigit() and len(value) < 19 for value in plain):
-        return pd.Series([int(value) for value in plain], dtype="int64")
-    return pd.Series([float(value) for value in plain], dtype="float64")
-
-
-def _refuse_spoilt_numbers(values: np.ndarray, counts: np.ndarray, refuse: Refuse) -> None:
-    """One bad cell must not quietly turn a column of numbers into categories."""
-    rows = {v: int(n) for v, n in zip(values, counts, strict=True) if v.lower() not in _MISSING_NUMBER}
-    words = [value for value in rows if not is_number(value)]
-    if rows and not words:
-        odd = min(
-            ([value for value in rows if not pattern.fullmatch(value)] for pattern in _NUMBER.values()),
-            key=len,
+def _numbers(column: Column, mark: str) -> pd.Series:
+    if mark not in column.marks:
+        odd = next(value for value in column.present if not _NUMBER[mark].fullmatch(value))
+        raise UlibError(
+            column.about(odd, f"is not a number with the decimal mark {mark!r}. {column.as_text}")
         )
-        raise refuse(odd[0], "has another decimal mark than the rest. Use one mark throughout the column.")
-    if words and all(map(_DECORATED.fullmatch, words)):
-        raise refuse(words[0], "is a formatted number. Save plain numbers, as the model expects them.")
-    share_of_words = sum(rows[word] for word in words) / max(sum(rows.values()), 1)
-    measured = any(re.search("[.,]", value) for value in rows.keys() - set(words))
-    if words and (share_of_words <= 0.1 or (measured and share_of_words < 0.5)):
-        raise refuse(
-            words[0],
-            "is not a number, but most of the column is. Correct it or leave it empty. If the column "
-            "really is text, save the table as Parquet, which keeps each column's type.",
-        )
+    plain = str.maketrans(dict.fromkeys(".," + _SPACING) | {mark: ".", "−": "-"})
+    texts = pd.Series([value.translate(plain) for value in column.present], dtype=object)
+    whole = len(texts) and all(value.lstrip("+-").isdigit() and len(value) < 19 for value in texts)
+    numbers = texts.astype("int64" if whole else "float64")
+    fractions = numbers[(numbers % 1 > 0) & numbers.duplicated(keep=False)]
+    if len(fractions):
+        first, second = (column.present[at] for at in fractions.index[fractions == fractions.iloc[0]][:2])
+        _warn(column.about(second, f"is read as the same number as {first!r}. {column.as_text}"))
+    return column.spread(numbers)
 
 
-def _text(values: np.ndarray) -> pd.Series:
+def _holds_codes(column: Column) -> bool:
+    codes = list(filter(_CODE.fullmatch, column.present)) if all(map(str.isdigit, column.present)) else []
+    if codes and column.share(codes) < 0.5:
+        _warn(column.about(codes[0], f"looks like a code, so no value is read as a number. {column.as_text}"))
+    return bool(codes)
+
+
+def _check_words(column: Column) -> None:
+    """A few odd cells, or a unit in each, must not quietly turn numbers into categories."""
+    words = [value for value in column.present if not is_number(value)]
+    if not words:
+        odd = min(([v for v in column.present if not p.fullmatch(v)] for p in _NUMBER.values()), key=len)[0]
+        raise UlibError(column.about(odd, f"has another decimal mark than the rest. {column.as_text}"))
+    if all(map(_FORMATTED.fullmatch, words)):
+        raise UlibError(column.about(words[0], f"is a formatted number. Save it plain. {column.as_text}"))
+    share, distinct = column.share(words), len(column.present)
+    measured = any(re.search("[.,]", value) for value in set(column.present) - set(words))
+    units = all(map(_WITH_UNIT.fullmatch, words))
+    if share <= (0.49 if measured else 0.1) or (distinct > 10 and (units or len(words) <= distinct / 5)):
+        fix = f"Correct it, or give {option('missing', words[0])} if it means no value. {column.as_text}"
+        raise UlibError(column.about(words[0], f"is not a plain number. {fix}"))
+    if share <= 0.9 or units:
+        _warn(column.about(words[0], f"is not a plain number, so no value is read as one. {column.as_text}"))
+
+
+def _dates(column: Column, date_format: str | None) -> pd.Series | None:
+    """The column as dates, if it holds dates. Times with an offset become UTC."""
+
+    def parsed(layout: str) -> pd.Index:
+        dates = pd.to_datetime(column.present, format=layout, errors="coerce", utc=True)
+        return dates.tz_localize(None).as_unit("us")
+
+    try:
+        if date_format and column.present and not (given := parsed(date_format)).hasnans:
+            return column.spread(given)
+    except (ValueError, re.error) as error:
+        raise UlibError(f"{date_format!r} is no layout of a date, as %d/%m/%Y is ({error}).") from error
+    dated = [] if column.marks else list(filter(_DATE.fullmatch, column.present))
+    if column.share(dated) <= 0.5:
+        return None
+    layouts = {date_format or "ISO8601", "ISO8601"}
+    if not date_format and not dated[0][:4].isdigit():
+        with warnings.catch_warnings(action="ignore"):  # that a date contradicts `dayfirst`
+            guesses = {guess_datetime_format(v, dayfirst=first) for v in dated[:9] for first in (True, False)}
+        layouts |= set(filter(None, guesses))
+    readings = sorted(map(parsed, sorted(layouts)), key=lambda dates: dates.isna().sum())
+    fix = f"Name the layout, as in {option('date_format', '%d/%m/%Y')}. {column.as_text}"
+    if readings[0].isna().all():
+        _warn(column.about(dated[0], f"looks like a date, but is read as text. {fix}"))
+        return _text(column)
+    if readings[0].hasnans:
+        odd = column.present[readings[0].isna().argmax()]
+        raise UlibError(column.about(odd, f"is no date in a layout that the column shares. {fix}"))
+    for other in readings[1:]:
+        if not other.hasnans and (differs := other != readings[0]).any():
+            at = differs.argmax()
+            both = f"could be {readings[0][at]:%d %B %Y} or {other[at]:%d %B %Y}"
+            raise UlibError(column.about(column.present[at], f"{both}. {fix}"))
+    return column.spread(readings[0])
+
+
+def _text(column: Column) -> pd.Series:
     # R writes NA for a missing value, but among two-letter codes it is Namibia or North America.
-    among_codes = any(re.fullmatch("[A-Z]{2}", value) for value in values if value not in ("NA", "NO"))
-    missing = [value.lower() in _MISSING or (value == "NA" and not among_codes) for value in values]
-    text = pd.Series(np.where(missing, np.nan, values).tolist())
-    truths = [{"true": True, "false": False}.get(value.lower(), np.nan) for value in values]
-    return pd.Series(truths) if (pd.isna(truths) == missing).all() else text
+    among_codes = any(re.fullmatch("[A-Z]{2}", value) for value in column.present if value != "NO")
+    missing = [value.lower() in _MISSING or (value == "NA" and not among_codes) for value in column.values]
+    return pd.Series(np.where(missing, np.nan, column.values)[column.codes].tolist())
 
 
-def _warn_of_respellings(name: str, categories: pd.Series) -> None:
+def _truths_or_categories(column: Column) -> pd.Series:
     """Text is never altered, but `Male` beside `male` in a short list of categories is seldom meant."""
+    text = _text(column)
+    if len(column.present) > 20:
+        return text
+    truths = text.str.lower().map({"true": True, "false": False})
+    if truths.isna().equals(text.isna()):
+        return truths
     spellings: dict[str, str] = {}
-    for value in categories if len(categories) <= 20 else ():
-        if isinstance(value, str) and len(value) > 2:
-            first = spellings.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip("."), value)
-            if first != value:
-                warnings.warn(
-                    f"Column {name!r} holds both {first!r} and {value!r}, which are read as two values. "
-                    "If they are one, spell it one way.",
-                    stacklevel=2,
-                )
-                return
+    for value in column.present:
+        first = spellings.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip("."), value)
+        if first != value and len(value) > 2:
+            _warn(
+                column.about(value, f"is read as another value than {first!r}. If they are one, spell it so.")
+            )
+            break
+    return text
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2)

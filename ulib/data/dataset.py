@@ -39,19 +39,13 @@ class Dataset:
     @cached_property
     def sha256(self) -> str:
         """A hash of the content."""
-        digest = hashlib.sha256()
-        for tensor in (self.x, self.y):
-            digest.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
-            digest.update(_row_bytes(tensor).data)
-        return digest.hexdigest()
+        x, y = (f"{tensor.dtype}{tuple(tensor.shape)}".encode() for tensor in (self.x, self.y))
+        return content_hash(x, self.x, y, self.y)
 
     @cached_property
     def distinct(self) -> np.ndarray:
         """The rows whose input has not appeared in an earlier row."""
-        first: dict[bytes, int] = {}
-        for row, content in enumerate(_row_bytes(self.x)):
-            first.setdefault(hashlib.sha256(content.data).digest(), row)
-        return np.fromiter(first.values(), dtype=np.int64)
+        return np.sort(np.unique(list(map(content_hash, _as_array(self.x))), return_index=True)[1])
 
     def split(self, *, seed: int = 0, **sizes: int) -> dict[str, np.ndarray]:
         """Disjoint random sets of rows with these names and sizes, and the others as `rest`.
@@ -85,7 +79,18 @@ def as_inputs(x: torch.Tensor) -> torch.Tensor:
     return x.float().div_(255) if x.dtype == torch.uint8 else x
 
 
-def _row_bytes(tensor: torch.Tensor) -> np.ndarray:
+def content_hash(*parts: bytes | np.ndarray | torch.Tensor) -> str:
+    """The SHA-256 of these parts' bytes, one after another."""
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part if isinstance(part, bytes) else _as_array(part).data)
+    return digest.hexdigest()
+
+
+def _as_array(values: np.ndarray | torch.Tensor) -> np.ndarray:
+    if isinstance(values, np.ndarray):
+        return np.ascontiguousarray(values)
     import torch
 
-    return tensor.detach().cpu().contiguous().reshape(len(tensor), -1).view(torch.uint8).numpy()
+    # As bytes, because NumPy has no bfloat16.
+    return values.detach().cpu().contiguous().unsqueeze(-1).flatten(1).view(torch.uint8).numpy()

@@ -1,11 +1,12 @@
-"""A user's image files as one array."""
+"""Image files as one array, and their classes."""
 
 import io
+import json
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -18,14 +19,6 @@ _SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 Result = TypeVar("Result")
-
-
-def _check_size(name: str, size: int) -> None:
-    if size > MAX_BYTES:
-        raise UlibError(
-            f"{name} takes {size / 2**30:,.1f} GB in memory, and the limit is {MAX_BYTES >> 30} GB. "
-            "Use fewer examples, or smaller images."
-        )
 
 
 def images_by_class(folder: Path) -> tuple[list[Path], np.ndarray]:
@@ -44,8 +37,20 @@ def images_by_class(folder: Path) -> tuple[list[Path], np.ndarray]:
     return files, np.array(labels)
 
 
-def decode_images(sources: Sequence[Path | bytes | None], name: str) -> np.ndarray:
-    """`[images, channels, height, width]` as `uint8`, with one channel if every image is grey."""
+def class_names(file: Path, column: str) -> dict[int, str]:
+    """The names, if any, that a Parquet file from the Hugging Face hub gives its numbered labels."""
+    import pyarrow.parquet as pq
+
+    try:
+        features = json.loads(pq.read_schema(file).metadata[b"huggingface"])["info"]["features"]
+        return dict(enumerate(features[column]["names"]))
+    except (ValueError, TypeError, LookupError, OSError):
+        return {}
+
+
+def decode_images(cells: Sequence[Any], name: str) -> np.ndarray:
+    """Paths, bytes or the hub's records as `uint8`, channels first, with one channel if all are grey."""
+    sources = [cell.get("bytes") if isinstance(cell, dict) else cell for cell in cells]
 
     def read(position: int, take: Callable[[Image.Image], Result]) -> Result:
         source = sources[position]
@@ -60,10 +65,14 @@ def decode_images(sources: Sequence[Path | bytes | None], name: str) -> np.ndarr
     size = _common_size([size for size, _ in headers], name)
     grey = all(Image.getmodebase(mode) == "L" and mode != "P" for _, mode in headers)
     shape = (len(sources), 1 if grey else 3, size[1], size[0])
-    _check_size(name, int(np.prod(shape, dtype=float)))
+    if (needed := np.prod(shape, dtype=float)) > MAX_BYTES:
+        raise UlibError(
+            f"{name} takes {needed / 2**30:,.1f} GB in memory, and the limit is {MAX_BYTES >> 30} GB. "
+            "Use fewer examples, or smaller images."
+        )
 
     def pixels(image: Image.Image) -> np.ndarray:
-        image = ImageOps.exif_transpose(image)
+        ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I;16"):  # converting would clip, not scale
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         image = image.convert("L") if grey else image.convert("RGBA").convert("RGB")

@@ -1,55 +1,57 @@
 """Finding a dataset's files: in `ULIB_DATA`, else downloaded once and verified."""
 
 import os
-import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ulib.errors import UlibError
 from ulib.files import cache_folder
 
+HUB = "https://huggingface.co/datasets"
+
+Content = TypeVar("Content")
+
 
 class Source(NamedTuple):
-    """A file's place under `ULIB_DATA`, its official address, and its checksum where one is published."""
+    """A file's place under `ULIB_DATA`, its official address, and its SHA-256 where that is known."""
 
     path: str
     url: str
     checksum: str | None = None
 
 
-def fetch(source: Source) -> Path:
-    """The file on this machine. A copy in `ULIB_DATA` is taken as it is, since it may be a subset."""
-    own_folder = os.environ.get("ULIB_DATA")
-    if own_folder and (own := Path(own_folder).expanduser() / source.path).is_file():
-        return own
-    target = cache_folder() / "data" / source.path
+def fetch(source: Source, read: Callable[[Path], Content], what: str) -> Content:
+    """What `read` makes of the file. A copy in `ULIB_DATA` needs no checksum, since it may be a subset."""
+    folder = os.environ.get("ULIB_DATA")
+    own = Path(folder or "FOLDER").expanduser() / source.path
+    by_hand = f"save it as {own}" + ("." if folder else ", and set ULIB_DATA=FOLDER.")
+    file = own if folder and own.is_file() else _download(source, by_hand)
     try:
-        return _download(source, target)
-    except OSError as error:
+        return read(file)
+    except (OSError, ValueError, TypeError, LookupError, AttributeError) as error:
+        if file == own:
+            raise UlibError(f"{file} is not {what}. Replace it with {source.url}.") from error
+        file.unlink()
         raise UlibError(
-            f"Could not download {source.url} ({type(error).__name__}). Get that file another way, save it "
-            f"as {Path(own_folder or 'FOLDER') / source.path}"
-            + ("." if own_folder else ", and set ULIB_DATA=FOLDER.")
-        ) from error
-    except ValueError as error:
-        raise UlibError(
-            f"The file at {source.url} does not match its checksum, so it was not kept. Try again, or put a "
-            f"copy that you trust at {source.path} under the folder ULIB_DATA."
+            f"The download of {source.url} is not {what}, so it was not kept. Try again, or get that file "
+            f"another way and {by_hand}"
         ) from error
 
 
-def _download(source: Source, target: Path) -> Path:
+def _download(source: Source, by_hand: str) -> Path:
     import pooch
 
-    # With no published checksum, later reads are checked against that of the first download.
-    record = target.with_name(target.name + ".sha256")
-    checksum = source.checksum or (record.read_text() if record.is_file() else None)
-    if checksum and target.is_file() and not pooch.hashes.hash_matches(target, checksum):
-        warnings.warn(f"The cached {source.path} is damaged, and will be downloaded again.", stacklevel=2)
+    target = cache_folder() / "data" / source.path
     pooch.get_logger().setLevel("WARNING")
-    pooch.retrieve(source.url, checksum, target.name, target.parent, downloader=_stream)
-    if checksum is None:
-        record.write_text(pooch.file_hash(target))
+    try:
+        pooch.retrieve(source.url, source.checksum, target.name, target.parent, downloader=_stream)
+    except (OSError, ValueError) as error:
+        cause = type(error).__name__ if isinstance(error, OSError) else "it does not match its checksum"
+        raise UlibError(
+            f"Could not download {source.url} ({cause}). Try again, or get that file another way and "
+            f"{by_hand}"
+        ) from error
     return target
 
 

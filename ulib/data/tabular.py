@@ -1,30 +1,30 @@
 """The tables of the causal study, from the UCI Machine Learning Repository."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from ulib.data.dataset import content_hash
 from ulib.data.sources import Source, fetch
-from ulib.errors import UlibError, unknown
+from ulib.errors import unknown
 
 _UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases"
 _SOURCES = {
     "adult": Source(
         "adult/adult.data",
         f"{_UCI}/adult/adult.data",
-        "sha256:5b00264637dbfec36bdeaab5676b0b309ff9eb788d63554ca0a249491c86603d",
+        "5b00264637dbfec36bdeaab5676b0b309ff9eb788d63554ca0a249491c86603d",
     ),
     "drug": Source(
         "drug_consumption/drug_consumption.data",
         f"{_UCI}/00373/drug_consumption.data",
-        "sha256:90b8cf500b07ad455baf9fe1dc519998c75a1df6d87f6bd7069176f0826ea8c1",
+        "90b8cf500b07ad455baf9fe1dc519998c75a1df6d87f6bd7069176f0826ea8c1",
     ),
     "cleveland": Source(
         "heart_disease/processed.cleveland.data",
         f"{_UCI}/heart-disease/processed.cleveland.data",
-        "sha256:a74b7efa387bc9d108d7d0115d831fe9b414b29ae7124f331b622b4efa0427c8",
+        "a74b7efa387bc9d108d7d0115d831fe9b414b29ae7124f331b622b4efa0427c8",
     ),
 }
 _DRUGS = (
@@ -53,22 +53,19 @@ def load_tabular(name: str) -> tuple[pd.DataFrame, dict[str, Any]]:
     """
     if name not in _SOURCES:
         raise unknown("dataset", name, _SOURCES)
-    file = fetch(_SOURCES[name])
-    table = _read(file, _COLUMNS[name].split())
+    columns = _COLUMNS[name].split()
+
+    def read(file: Path) -> tuple[pd.DataFrame, str]:
+        table = pd.read_csv(file, header=None, skipinitialspace=True, na_values="?").set_axis(columns, axis=1)
+        if table.iloc[:, -1].isna().any():
+            raise ValueError("a line is cut short")
+        return table, content_hash(file.read_bytes())
+
+    table, sha256 = fetch(_SOURCES[name], read, f"a CSV file with {len(columns)} values on every line")
     if name == "adult":
         table["income"] = table["income"].str.startswith(">").astype(int)
     if name == "drug":
         drugs = _DRUGS.split()
         table[drugs] = table[drugs].isin(["CL3", "CL4", "CL5", "CL6"]).astype(int)
         table = table.drop(columns=["id", "semeron"])
-    return table, {"sha256": hashlib.sha256(file.read_bytes()).hexdigest(), "rows": len(table)}
-
-
-def _read(file: Path, names: list[str]) -> pd.DataFrame:
-    try:
-        table = pd.read_csv(file, header=None, skipinitialspace=True, na_values="?")
-    except ValueError as error:
-        raise UlibError(f"{file} is not the dataset's CSV file ({error}). Get it again.") from error
-    if table.shape[1] != len(names) or table.iloc[:, -1].isna().any():
-        raise UlibError(f"{file} should have {len(names)} values on every line. Get it again.")
-    return table.set_axis(names, axis="columns")
+    return table, {"sha256": sha256, "rows": len(table)}

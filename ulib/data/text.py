@@ -9,14 +9,15 @@ import numpy as np
 
 from ulib.data.dataset import Dataset
 from ulib.data.hub import from_pretrained
-from ulib.data.images import HUB
-from ulib.data.sources import Source, fetch
+from ulib.data.sources import HUB, Source, fetch
 from ulib.errors import UlibError, unknown
+from ulib.files import read_text
 
 PADDING = -100  # the label that PyTorch's losses ignore
 TINY = "tiny"
 _TINY_WORDS = 400
 
+_WIKITEXT_COPY = f"{HUB}/Salesforce/wikitext/resolve/b08601e04326c79dfdd32d625aee71d232d685c3"
 _WIKITEXT = {
     "validation-00000-of-00001": "204929b7ff9d6184953f867dedb860e40aa69c078fc1e54b3baaa8fb28511c4c",
     "test-00000-of-00001": "5f1bea067869d04849c0f975a2b29c4ff47d867f484f5010ea5e861eab246d91",
@@ -40,7 +41,7 @@ def load_text(
 
     Args:
         name: `pydoc` (Python's own help pages), `wikitext` (the validation and test splits of WikiText-103),
-            `wikitext103` (all three splits), or the path of a UTF-8 file with one passage a line.
+            `wikitext103` (all three splits), or the path of a text file with one passage a line.
         model: `tiny` for the commonest words of the corpus, or a name on the Hugging Face hub, or a folder.
         passages: How many to draw.
         length: Passages are cut after this many tokens.
@@ -83,20 +84,16 @@ def _pydoc() -> list[str]:
 
 
 def _wikitext(files: list[str]) -> list[str]:
-    import pyarrow as pa
     import pyarrow.parquet as pq
+
+    def read(path: Path) -> list[str]:
+        return [line.strip() for line in pq.read_table(path)["text"].to_pylist()]
 
     lines = []
     for file in files:
         remote = f"wikitext-103-raw-v1/{file}.parquet"
-        url = f"{HUB}/Salesforce/wikitext/resolve/main/{remote}"
-        path = fetch(Source(f"wikitext/{remote}", url, _WIKITEXT[file]))
-        try:
-            lines += [line.strip() for line in pq.read_table(path)["text"].to_pylist()]
-        except (pa.ArrowException, OSError, KeyError, AttributeError) as error:
-            raise UlibError(
-                f"{path} is not a Parquet file with a column of text. Replace it with {url}."
-            ) from error
+        source = Source(f"wikitext/{remote}", f"{_WIKITEXT_COPY}/{remote}", _WIKITEXT[file])
+        lines += fetch(source, read, "a Parquet file with a column of text")
     return [line for line in lines if line and not line.startswith("=")]  # a heading is not a passage
 
 
@@ -104,10 +101,8 @@ def _lines(name: str) -> list[str]:
     path = Path(name).expanduser()
     if not path.is_file():
         raise UlibError(f"{unknown('dataset', name, _CORPORA)} Or give the path of a text file.")
-    try:
-        return [line.strip() for line in path.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
-    except (OSError, UnicodeError) as error:
-        raise UlibError(f"Cannot read {name} as text. Save it as UTF-8, with one passage a line.") from error
+    text = read_text(path, limit=2**31, advice="Save it as UTF-8, with one passage a line.")
+    return [line.strip() for line in text.split("\n") if line.strip()]
 
 
 def _commonest_words(texts: list[str]) -> tuple[Callable[[str], list[int]], tuple[str, ...]]:

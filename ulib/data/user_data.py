@@ -1,10 +1,8 @@
 """A user's examples, from memory or from files, as a `Dataset`."""
 
-import json
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +11,12 @@ import pandas as pd
 import torch
 
 from ulib.data.dataset import Dataset
-from ulib.data.image_files import decode_images, images_by_class
+from ulib.data.image_files import class_names, decode_images, images_by_class
 from ulib.data.npz import NO_OBJECTS, open_npz
-from ulib.data.tables import find_column, read_table
+from ulib.data.tables import folded, read_table
 from ulib.errors import UlibError
 
-_INPUT_NAMES = ("x", "images", "image", "img", "inputs", "features", "data", "arr_0")
-_LABEL_NAMES = ("label", "labels", "fine_label", "target", "targets", "class", "y", "arr_1")
+_LABEL_COLUMNS = ("label", "labels", "fine_label", "target", "class", "y")
 _MAX_CATEGORIES = 100
 ONE_TENSOR = "A model takes one tensor: join several inputs along their last axis, and split them in forward."
 
@@ -45,11 +42,12 @@ def as_dataset(data: Any, *, name: str = "data", outputs: int | None = None) -> 
     return Dataset(name, x, torch.from_numpy(y.astype(np.int64)), tuple(map(str, classes.tolist())))
 
 
-def read_dataset(path: str | os.PathLike[str]) -> Dataset:
+def read_dataset(path: str | os.PathLike[str], **reading: Any) -> Dataset:
     """Read a folder of images by class, an `.npz` file, or a table (Parquet, CSV, TSV or xlsx).
 
     A table's labels are in the column `label`, `target`, `class` or `y`, else in its last. Its other
-    columns are standardised or one-hot encoded, unless one of them holds images.
+    columns are standardised or one-hot encoded, unless one of them holds images. `reading` goes to
+    `read_table`.
     """
     source = Path(path).expanduser()
     if source.is_dir():
@@ -58,7 +56,7 @@ def read_dataset(path: str | os.PathLike[str]) -> Dataset:
     elif source.suffix.lower() in (".npz", ".npy"):
         pair = _from_arrays(source)
     else:
-        pair = _from_table(source)
+        pair = _from_table(source, reading)
     return as_dataset(pair, name=source.resolve().name)
 
 
@@ -152,17 +150,10 @@ def _as_labels(labels: np.ndarray, name: str) -> np.ndarray:
     return labels.astype(np.int64 if labels.dtype.kind in "biuf" else str)
 
 
-def _first(names: Sequence[str], wanted: Sequence[str]) -> str | None:
-    for name in wanted:
-        with suppress(UlibError):
-            return find_column(names, name)
-    return None
-
-
 def _from_arrays(file: Path) -> tuple[np.ndarray, np.ndarray]:
     advice = f"Save it with numpy.savez(path, x=x, y=y), as arrays of numbers or strings. {NO_OBJECTS}"
     with open_npz(file, gigabytes=8, advice=advice) as saved:
-        x, y = (_pooled(saved, names) for names in (_INPUT_NAMES, _LABEL_NAMES))
+        x, y = (_pooled(saved, names) for names in (("x", "images"), ("y", "labels")))
     if x.ndim == 3:
         x = x[:, None]
     elif x.ndim == 4 and x.shape[3] in (1, 3) and x.shape[1] not in (1, 3):
@@ -172,44 +163,29 @@ def _from_arrays(file: Path) -> tuple[np.ndarray, np.ndarray]:
 
 def _pooled(saved: Mapping[str, np.ndarray], names: Sequence[str]) -> np.ndarray:
     """The array with one of these names, or its training, validation and test parts together."""
-    stored = list(saved)
-    if whole := _first(stored, names):
-        return saved[whole]
-    parts = [
-        _first(stored, [spelling for name in names for spelling in (name + split, split + name)])
-        for split in ("train", "val", "test")
-    ]
-    if not any(parts):
-        raise UlibError(f"The file has the arrays {stored}. Call the inputs x and the labels y.")
-    return np.concatenate([saved[part] for part in parts if part])
+    stored = {folded(name): name for name in saved}
+    for name in names:
+        parts = [part for split in ("train", "val", "test") for part in (name + split, split + name)]
+        if found := [saved[stored[part]] for part in ([name] if name in stored else parts) if part in stored]:
+            return np.concatenate(found)
+    raise UlibError(f"The file has the arrays {list(saved)}. Call the inputs x and the labels y.")
 
 
-def _from_table(file: Path) -> tuple[np.ndarray, np.ndarray]:
-    table = read_table(file)
-    label = _first(list(table), _LABEL_NAMES)
-    if label is None:
-        label = table.columns[-1]
+def _from_table(file: Path, reading: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    table = read_table(file, **reading)
+    named = [column for name in _LABEL_COLUMNS for column in table if folded(column) == folded(name)]
+    label = named[0] if named else table.columns[-1]
+    if not named:
         warnings.warn(f"No column is called 'label', so the last, {label!r}, is the label.", stacklevel=3)
-    labels = _class_names(file, label, table.pop(label).to_numpy())
+    names = class_names(file, label)
+    labels = (table.pop(label).map(names) if names else table.pop(label)).to_numpy()
     for name, column in table.items():
         if isinstance(column.iloc[0], dict | bytes):
-            images = [cell.get("bytes") if isinstance(cell, dict) else cell for cell in column]
-            return decode_images(images, f"column {name!r} of {file.name}"), labels
+            return decode_images(list(column), f"column {name!r} of {file.name}"), labels
     features = [_encoded(str(name), column) for name, column in table.items()]
     if not any(feature.shape[1] for feature in features):
         raise UlibError(f"{file.name} has no column of numbers or categories beside {label!r}.")
     return np.hstack(features).astype(np.float32), labels
-
-
-def _class_names(file: Path, label: str, labels: np.ndarray) -> np.ndarray:
-    """The names that a Parquet file from the Hugging Face hub gives its numbered labels."""
-    import pyarrow.parquet as pq
-
-    try:
-        names = json.loads(pq.read_schema(file).metadata[b"huggingface"])["info"]["features"][label]["names"]
-        return np.array([names[number] if number >= 0 else None for number in labels])
-    except (ValueError, TypeError, LookupError, OSError):
-        return labels
 
 
 def _encoded(name: str, column: pd.Series) -> np.ndarray:
@@ -218,6 +194,8 @@ def _encoded(name: str, column: pd.Series) -> np.ndarray:
             return np.stack(list(column)).astype(np.float32)
         except (ValueError, TypeError) as error:
             raise UlibError(f"Column {name!r} must hold equally many numbers in every row.") from error
+    if column.dtype.kind == "M":
+        column = (column - column.min()).dt.total_seconds()
     if not pd.api.types.is_numeric_dtype(column):
         if column.nunique() <= _MAX_CATEGORIES:
             return pd.get_dummies(column).to_numpy(dtype=np.float32)

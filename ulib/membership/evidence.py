@@ -118,8 +118,11 @@ class Evidence:
         return file
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Evidence":
-        """Read an `.npz` file, or a table with the columns `model, example, role, original, unlearned`."""
+    def load(cls, path: str | os.PathLike[str], **reading: Any) -> "Evidence":
+        """Read an `.npz` file, or a table with the columns `model, example, role, original, unlearned`.
+
+        A table takes the options of `ulib.data.read_table`.
+        """
         file = Path(path).expanduser()
         if not file.is_file():
             raise UlibError(f"There is no file {file}. Give the path of an .npz file or a table.")
@@ -128,7 +131,7 @@ class Evidence:
         from ulib.data.tables import read_table
         from ulib.membership.evidence_table import arrays_from_table
 
-        return cls(**arrays_from_table(read_table(file)))
+        return cls(**arrays_from_table(read_table(file, **reading)))
 
     def __repr__(self) -> str:
         optional = [field.name for field in fields(self)[4:] if getattr(self, field.name) is not None]

@@ -1,6 +1,5 @@
 """`ulib.attack`: every attack that the evidence allows, the verdict, and the examples most at risk."""
 
-import hashlib
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -11,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from ulib.data.dataset import content_hash
 from ulib.errors import UlibError
 from ulib.kernels.device import kernel_device
 from ulib.membership.attacks.epsilon import per_example_epsilon
@@ -183,11 +183,9 @@ def _limits_of(privacy: Decisions, evidence: Evidence) -> list[str]:
 
 
 def _summary(evidence: Evidence, privacy: Decisions | None) -> dict[str, object]:
-    digest = hashlib.sha256()
-    for array in (evidence.role, evidence.original, evidence.unlearned, evidence.retrained):
-        digest.update(b"" if array is None else array.tobytes())
+    arrays = (evidence.role, evidence.original, evidence.unlearned, evidence.retrained)
     return {
-        "sha256": digest.hexdigest(),
+        "sha256": content_hash(*(array for array in arrays if array is not None)),
         "rows": int(np.sum(evidence.role >= 0)),
         "models": evidence.models,
         "examples": evidence.examples,
