@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,8 +11,9 @@ import torch
 from typer.testing import CliRunner
 
 from ulib import UlibError
-from ulib.bench import arrays, fleets, race, scaling, suite
-from ulib.bench.race import Bench, Way
+from ulib.bench import fleets, machine, race, scaling, suite
+from ulib.bench.machine import Bench
+from ulib.bench.race import Way, Workload
 from ulib.bench.summary import markdown
 from ulib.bench.usual import in_default_layout
 from ulib.cli import app
@@ -26,18 +26,18 @@ CPU = Compute("cpu", 1, None)
 
 @pytest.fixture(scope="module")
 def small():
-    return Bench(CPU, suite.stand_in(), small=True)
+    return Bench(CPU, machine.stand_in(), small=True)
 
 
 @pytest.fixture(autouse=True)
 def one_core_and_no_cifar(monkeypatch):
-    def load(name, load=suite.load_images):
+    def load(name, load=machine.load_images):
         if name == "cifar10":
             raise UlibError("Could not download it.")
         return load(name)
 
-    monkeypatch.setattr(suite, "load_images", load)
-    monkeypatch.setattr(suite, "_cores", lambda: 1)
+    monkeypatch.setattr(machine, "load_images", load)
+    monkeypatch.setattr(suite.loky, "cpu_count", lambda **_: 1)
 
 
 @pytest.fixture
@@ -54,9 +54,9 @@ def scripted(monkeypatch):
 
         return Way(name, run)
 
-    def make(error=0.0):
+    def make(error=0.0, target=5):
         ways = way("ulib", 12, [1, 2, 1]), way("baseline", 3, [10, 10, 30], error), way("other", 6, [1, 1, 1])
-        return arrays._workload("Counting", *ways)
+        return Workload("Counting", *ways, target)
 
     return make, calls
 
@@ -82,17 +82,18 @@ def test_ways_take_turns_from_empty_caches_and_parts_are_scaled(scripted):
 )
 def test_the_table_gives_a_ratio_only_for_equal_outputs(scripted, monkeypatch, name, error, cells):
     make, _ = scripted
-    monkeypatch.setitem(suite.WORKLOADS, name, lambda bench: make(error))
+    monkeypatch.setitem(suite.WORKLOADS, name, lambda bench: make(error, 300 if name == "attack" else 5))
     report = suite.benchmark(only=[name])
     assert markdown(report).splitlines()[2] == f"| {name} | 1.00 | 40.0 | {cells} |"
     speedup = report.table.set_index("metric").loc["speedup"]
     assert speedup["status"] == ("undefined" if error else "ok")
+    assert [text.get_text() for text in report.plot().axes[0].texts] == ["outputs differ"] * 3 * bool(error)
     assert error or speedup["low"] < speedup["value"] == 40 < speedup["high"]
 
 
 @pytest.mark.parametrize("name", suite.WORKLOADS)
 def test_the_three_ways_agree(name, small):
-    result = race.race(replace(suite.WORKLOADS[name](small), flops=0), 1, CPU)
+    result = race.race(suite.WORKLOADS[name](small)._replace(flops=0), 1, CPU)
     assert result.difference <= result.workload.tolerance / 5
 
 
@@ -121,7 +122,9 @@ def test_arithmetic_is_counted_as_by_hand(small):
 
 
 def test_the_command_says_what_stood_in_and_draws_the_scaling(monkeypatch, tmp_path):
-    monkeypatch.setitem(suite.WORKLOADS, "cnn_fleet", lambda b: fleets.cnn_fleet(b._replace(small=True)))
+    monkeypatch.setitem(
+        suite.WORKLOADS, "cnn_fleet", lambda b: fleets.cnn_fleet(setattr(b, "small", True) or b)
+    )
     monkeypatch.setattr(race, "_matrix_product_rate", lambda _: 1e11)
     monkeypatch.setattr(
         suite, "measure_scaling", lambda _: pd.DataFrame(scaling.grow("examples", (6, 60), "cpu"))

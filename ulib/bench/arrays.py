@@ -1,7 +1,6 @@
 """The workloads that train nothing: the attack, per-example ε and gradient sketches."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,31 +11,14 @@ from torch.func import functional_call, grad, vmap
 
 from ulib.behavior.classifier import Classifier, margin
 from ulib.behavior.gradients import Sketch, gradient_sketch
-from ulib.bench.race import Bench, Way, Workload
+from ulib.bench.machine import Bench
+from ulib.bench.race import Way, Workload
 from ulib.fleet import model_factory
 from ulib.fleet.seeds import seeded
 from ulib.kernels.epsilon import LARGEST, epsilon_sweep
 from ulib.membership import FORGET, OUT, RETAIN, Evidence, Schedule, play
 
 _DELTA = 1e-5
-
-
-def _largest_gap(ours: np.ndarray, theirs: np.ndarray) -> float:
-    """Relative to the values where they exceed 1. A NaN on one side alone is an infinite gap."""
-    gaps = np.abs(ours - theirs) / np.abs(theirs).clip(min=1)
-    return float(np.nan_to_num(gaps[~(np.isnan(ours) & np.isnan(theirs))], nan=np.inf).max())
-
-
-def _workload(work: str, ulib: Way, baseline: Way, alternative: Way) -> Workload:
-    return Workload(
-        work=work,
-        ulib=ulib,
-        baseline=baseline,
-        alternative=alternative,
-        compared="largest gap in an output",
-        difference=_largest_gap,
-        tolerance=1e-3,
-    )
 
 
 def attack(bench: Bench) -> Workload:
@@ -74,14 +56,12 @@ def attack(bench: Bench) -> Workload:
             scores[asked] = (forgotten - unseen).ravel()
         return scores
 
-    return _workload(
+    return Workload(
         f"Held-out RULI scores for {models} models × {targets:,} targets, on simulated signals",
-        Way(
-            "One tensor expression over all examples and groups",
-            lambda: play(evidence, "ruli_privacy").scores.T,
-        ),
+        Way("One tensor expression over all examples", lambda: play(evidence, "ruli_privacy").scores.T),
         Way("scikit-learn's KernelDensity for each example and held-out group", per_example),
         Way("NumPy broadcasting over all examples, one held-out group at a time", broadcast),
+        target=300,
     )
 
 
@@ -123,11 +103,12 @@ def epsilon(bench: Bench) -> Workload:
     def each(inside: Callable[..., np.ndarray]) -> np.ndarray:
         return np.array([_one_epsilon(first[row], second[row], inside) for row in range(timed)])
 
-    return _workload(
+    return Workload(
         f"ε of {examples:,} examples from {observations} simulated observations a side",
         Way("Only the attacks that differ in what they accept", partial(epsilon_sweep, first, second)),
         Way("NumPy, comparing every threshold and interval with every sample", partial(each, _compared)),
         Way("NumPy, looking every threshold and interval up in the sorted samples", partial(each, _searched)),
+        target=50,
     )
 
 
@@ -156,25 +137,20 @@ def gradients(bench: Bench) -> Workload:
         parts = (slopes(weights, *batch).values() for batch in zip(x.split(128), y.split(128), strict=True))
         return torch.cat([torch.cat([p.flatten(1) for p in part], 1) @ projection.T for part in parts])
 
-    def as_array(function: Callable[[], Tensor]) -> np.ndarray:
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # TF32 rounds each way differently
-            return function().cpu().numpy()
+    def way(description: str, function: Callable[[], Tensor]) -> Way:
+        exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)  # TF32 rounds each way differently
+        return Way(description, exact(lambda: function().cpu().numpy()))
 
-    def ours() -> Tensor:
-        return gradient_sketch(Classifier(model, x), x, y, width=width)
-
-    workload = _workload(
+    return Workload(
         f"{width}-wide sketches of a CNN's gradients on {examples:,} images",
-        Way("Batched gradients and a count sketch", partial(as_array, ours)),
-        Way(
-            "A loop that differentiates one example and multiplies by a matrix", partial(as_array, one_by_one)
+        way(
+            "Batched gradients and a count sketch",
+            lambda: gradient_sketch(Classifier(model, x), x, y, width=width),
         ),
-        Way("Batched gradients (vmap) and one matrix product a batch", partial(as_array, batched)),
-    )
-    # Rounding can flip a ReLU or a pooling's choice, which moves one example's gradient by more.
-    return replace(
-        workload,
+        way("A loop that differentiates one example and multiplies by a matrix", one_by_one),
+        way("Batched gradients (vmap) and one matrix product a batch", batched),
+        target=5,
         compared="relative gap between the sketches",
         difference=lambda a, b: float(np.linalg.norm(a - b) / np.linalg.norm(b)),
-        tolerance=0.01,
+        tolerance=0.01,  # rounding can flip a ReLU or a pooling's choice, which moves one gradient by more
     )

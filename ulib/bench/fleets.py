@@ -2,26 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from ulib.bench.race import Bench, Way, Workload
+from ulib.bench.machine import Bench
+from ulib.bench.race import Way, Workload
 from ulib.bench.usual import UsualSetup, in_default_layout
 from ulib.data import Dataset, load_images
 from ulib.fleet import Compute, Fleet, Method, Recipe, Shadow, model_factory
 from ulib.fleet.jobs import Query, Setup, train_originals, unlearn_and_read
 from ulib.fleet.readings import read_classifier
-from ulib.membership import Experiment, Schedule, play
+from ulib.membership import Experiment, Games, Schedule
 from ulib.unlearning import method
 
 EIGHT_METHODS = ("identity", "retrain", "finetune", "randlabel", "l1_sparse", "ga", "neggrad_plus", "scrub")
-_NO_ROWS = np.zeros(0, dtype=np.int64)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Study:
     """Shadows to train and methods to apply. Each way gives test accuracies, `[shadows, methods]`."""
 
@@ -35,16 +35,13 @@ class Study:
     background: int
     test: int
 
-    @cached_property
-    def as_decoded(self) -> Dataset:
-        """The images stored pixel by pixel, which spares the baseline a copy of each."""
-        return replace(self.data, x=self.data.x.contiguous(memory_format=torch.channels_last))
-
     def schedule(self) -> tuple[Schedule, np.ndarray]:
-        parts = self.data.split(targets=self.targets, test=self.test)
-        whole_blocks = self.shadows + -self.shadows % 3
+        parts, models = (
+            self.data.split(targets=self.targets, test=self.test),
+            self.shadows + -self.shadows % 3,
+        )
         schedule = Schedule.thirds(
-            parts["targets"], parts["rest"], shadows=whole_blocks, background=self.background
+            parts["targets"], parts["rest"], shadows=models, background=self.background
         )
         cut = {name: getattr(schedule, name)[: self.shadows] for name in ("role", "background", "group")}
         return replace(schedule, **cut), parts["test"]
@@ -52,29 +49,20 @@ class Study:
     def by_fleet(self, compute: Compute, audit: bool = False) -> np.ndarray:
         factory = model_factory(self.model, self.data)
         fleet = Fleet(self.data, factory, self.recipe, batch_size=self.batch_size, compute=compute)
-        outcomes = Experiment(fleet, *self.schedule()).run(self.methods, retrained=False).values()
-        for outcome in outcomes:
-            if audit and outcome.evidence is not None:
-                play(outcome.evidence, "ruli_privacy").auc()
-        return np.stack([outcome.measures["test_accuracy"] for outcome in outcomes], 1)
+        outcomes = Experiment(fleet, *self.schedule()).run(self.methods, retrained=False)
+        Games(outcomes, ["ruli_privacy"] if audit else []).table("auc")
+        return np.stack([outcome.measures["test_accuracy"] for outcome in outcomes.values()], 1)
 
-    def as_usual(self, device: str, shadows: int) -> np.ndarray:
-        factory = partial(in_default_layout, model_factory(self.model, self.data))
-        setup = UsualSetup(self.as_decoded, factory, self.recipe, self.batch_size, False, device)
-        chosen, query = self._questions(shadows)
-        return np.array([_one_shadow((setup, self.methods, query), one, share=False) for one in chosen])
-
-    def a_process_a_core(self, compute: Compute, shadows: int) -> np.ndarray:
-        factory = model_factory(self.model, self.data)
-        setup = Setup(self.data, factory, self.recipe, self.batch_size, False, compute.device)
-        chosen, query = self._questions(shadows)
-        finished = dict(compute.map(_one_shadow, (setup, self.methods, query), chosen))
-        return np.array([finished[position] for position in range(len(chosen))])
-
-    def _questions(self, shadows: int) -> tuple[list[Shadow], Query]:
+    def one_by_one(self, setup: Setup, shadows: int, workers: Compute | None = None) -> np.ndarray:
+        """In this process, with an original for each method, or in `workers`, with one for all."""
         schedule, test = self.schedule()
-        rows = np.concatenate([schedule.targets, test])
-        return schedule.shadows()[:shadows], Query(rows, read_classifier, _NO_ROWS)
+        query = Query(np.concatenate([schedule.targets, test]), read_classifier, np.zeros(0, dtype=np.int64))
+        shared, chosen = (setup, self.methods, query), schedule.shadows()[:shadows]
+        if workers:
+            correct = [found for _, found in sorted(workers.map(_one_shadow, shared, chosen))]
+        else:
+            correct = [_one_shadow(shared, one, share=False) for one in chosen]
+        return np.array(correct)[..., -self.test :].mean(-1)
 
 
 def _one_shadow(
@@ -91,34 +79,39 @@ def _one_shadow(
     return np.array(correct)
 
 
-def _workload(bench: Bench, study: Study, work: str, *, timed: int, audit: bool = False) -> Workload:
+def _workload(bench: Bench, study: Study, work: str, *, target: float, timed: int = 1) -> Workload:
     """The baseline is timed on `timed` shadows, and the alternative on that many a worker."""
     if bench.small:
         quick = [one.using(epochs=1) if "epochs" in one.search else one for one in study.methods]
-        study = replace(
-            study, recipe=replace(study.recipe, epochs=1), methods=quick, targets=12, background=8
-        )
-        study, timed = replace(study, shadows=min(study.shadows, 9), test=100), 1
-
-    study.as_decoded, study.data.distinct, study.data.sha256  # noqa: B018 (loading data is not timed)
-
-    def accuracies(correct: np.ndarray) -> np.ndarray:
-        return correct[..., -study.test :].mean(-1)
-
-    compute, several = bench.compute, len(study.methods) > 1
+        study = replace(study, recipe=replace(study.recipe, epochs=1), methods=quick, targets=12, test=100)
+        study, timed = replace(study, shadows=min(study.shadows, 9), background=8), 1
+    bench.start_workers()
+    data, compute, several = study.data, bench.compute, len(study.methods) > 1
+    data.distinct, data.sha256  # noqa: B018 (loading data is not timed)
+    factory, training = (
+        model_factory(study.model, data),
+        (study.recipe, study.batch_size, False, compute.device),
+    )
+    # Images stored pixel by pixel spare the baseline a copy of each.
+    decoded = replace(data, x=data.x.contiguous(memory_format=torch.channels_last))
+    usual, resident = (
+        UsualSetup(decoded, partial(in_default_layout, factory), *training),
+        Setup(data, factory, *training),
+    )
     return Workload(
-        work=work,
-        ulib=Way("A fleet, which also stores every model", partial(study.by_fleet, compute, audit)),
-        baseline=Way(
+        work,
+        Way("A fleet, which also stores every model", partial(study.by_fleet, compute, several)),
+        Way(
             "One model at a time on all threads, from a DataLoader that converts each image"
             + several * "; shadows retrained for each method; attacks not charged",
-            lambda: accuracies(study.as_usual(compute.device, timed)),
+            partial(study.one_by_one, usual, timed),
         ),
-        alternative=Way(
+        Way(
             "One model at a time in each worker, on resident channels-last tensors"
             + several * "; shadows shared by the methods; attacks not charged",
-            lambda: accuracies(study.a_process_a_core(compute, timed * compute.workers)),
+            partial(study.one_by_one, resident, timed * compute.workers, compute),
         ),
+        target,
         compared="gap in mean test accuracy",
         difference=lambda ours, theirs: float(abs(ours.mean() - theirs.mean())),
         tolerance=0.06,  # rounding makes two runs of one CNN drift a few points apart
@@ -126,38 +119,21 @@ def _workload(bench: Bench, study: Study, work: str, *, timed: int, audit: bool 
 
 
 def digit_study(shadows: int = 48, epochs: int = 60) -> Study:
-    digits = load_images("digits")
-    return Study(
-        data=replace(digits, x=(255 * digits.x).round().byte()),
-        model="mlp",
-        recipe=Recipe(epochs=epochs, lr=0.3, weight_decay=0),
-        batch_size=64,
-        methods=[method("finetune", epochs=5)],
-        shadows=shadows,
-        targets=600,
-        background=200,
-        test=500,
-    )
+    digits, recipe = load_images("digits"), Recipe(epochs=epochs, lr=0.3, weight_decay=0)
+    digits, methods = replace(digits, x=(255 * digits.x).round().byte()), [method("finetune", epochs=5)]
+    return Study(digits, "mlp", recipe, 64, methods, shadows, targets=600, background=200, test=500)
 
 
 def _image_study(bench: Bench, methods: Sequence[Method], shadows: int, images: int) -> Study:
     """Each model trains on this many `images`, and forgets an eighth of them."""
-    return Study(
-        data=bench.images,
-        model="cnn",
-        recipe=Recipe(epochs=10, lr=0.05),
-        batch_size=128,
-        methods=methods,
-        shadows=shadows if bench.compute.device == "cpu" else 48,
-        targets=images * 3 // 8,
-        background=images * 3 // 4,
-        test=min(images, 1000),
-    )
+    sizes = {"targets": images * 3 // 8, "background": images * 3 // 4, "test": min(images, 1000)}
+    shadows = shadows if bench.compute.device == "cpu" else 48
+    return Study(bench.images, "cnn", Recipe(epochs=10, lr=0.05), 128, methods, shadows, **sizes)
 
 
 def mlp_fleet(bench: Bench) -> Workload:
     work = "Train 48 MLPs on 600 digits for 60 epochs, and Finetune each for 5"
-    return _workload(bench, digit_study(), work, timed=3)
+    return _workload(bench, digit_study(), work, target=12, timed=3)
 
 
 def cnn_fleet(bench: Bench) -> Workload:
@@ -173,11 +149,11 @@ def cnn_fleet(bench: Bench) -> Workload:
     steps = study.recipe.epochs * images + epochs * (images - study.targets // 3)
     queries = 2 * (study.targets + study.test)
     each = ((steps + queries) * forward.get_total_flops() + steps * backward.get_total_flops()) / 2
-    return replace(_workload(bench, study, work, timed=1), flops=study.shadows * each)
+    return _workload(bench, study, work, target=3.5)._replace(flops=study.shadows * each)
 
 
 def comparison(bench: Bench) -> Workload:
     methods, images = [method(name, model="cnn") for name in EIGHT_METHODS], 512
     study = _image_study(bench, methods, max(12, bench.compute.workers), images)
     work = f"Audit eight methods on {study.shadows} CNNs of {images} images each, from an empty cache"
-    return _workload(bench, study, work, timed=1, audit=True)
+    return _workload(bench, study, work, target=8)

@@ -3,26 +3,16 @@
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import torch
 
-from ulib.data import Dataset
 from ulib.fleet import Compute
 
 WAYS = ("ulib", "baseline", "alternative")
-
-
-class Bench(NamedTuple):
-    """What the workloads run on. A `small` run only warms the code up."""
-
-    compute: Compute
-    images: Dataset
-    small: bool = False
 
 
 class Way(NamedTuple):
@@ -35,22 +25,30 @@ class Way(NamedTuple):
     run: Callable[[], np.ndarray]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Workload:
-    """`difference` compares two ways' rows, and must stay within `tolerance`. `flops` counts ulib's work."""
+def _largest_gap(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """Relative to the values where they exceed 1. A NaN on one side alone is an infinite gap."""
+    gaps = np.abs(ours - theirs) / np.abs(theirs).clip(min=1)
+    return float(np.nan_to_num(gaps[~(np.isnan(ours) & np.isnan(theirs))], nan=np.inf).max())
+
+
+class Workload(NamedTuple):
+    """ulib is to be `target` times as fast as the baseline, on two CPU cores.
+
+    `difference` compares two ways' rows, and must stay within `tolerance`. `flops` counts ulib's work.
+    """
 
     work: str
     ulib: Way
     baseline: Way
     alternative: Way
-    compared: str
-    difference: Callable[[np.ndarray, np.ndarray], float]
-    tolerance: float
+    target: float
+    compared: str = "largest gap in an output"
+    difference: Callable[[np.ndarray, np.ndarray], float] = _largest_gap
+    tolerance: float = 1e-3
     flops: float = 0
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     """For each way, the seconds that the whole work takes in each round, and the share of it that was run."""
 
     workload: Workload
@@ -62,6 +60,10 @@ class Result:
     @property
     def agrees(self) -> bool:
         return self.difference <= self.workload.tolerance
+
+    @property
+    def check(self) -> str:
+        return f"The {self.workload.compared}: {self.difference:.2g}, of {self.workload.tolerance:g} allowed"
 
     def speedup(self, over: str) -> np.ndarray:
         return self.seconds[over] / self.seconds["ulib"]
@@ -76,10 +78,8 @@ def race(workload: Workload, rounds: int, compute: Compute) -> Result:
     differences, peaks, outputs = [], [], {}
     for turn in range(rounds):
         for way in np.roll(WAYS, -turn).tolist():
-            with empty_cache():
-                start = time.perf_counter()
-                outputs[way] = getattr(workload, way).run()
-                seconds[way].append(time.perf_counter() - start)
+            outputs[way], taken = timed(getattr(workload, way).run)
+            seconds[way].append(taken)
         ours = outputs["ulib"]
         differences += [workload.difference(ours[: len(outputs[way])], outputs[way]) for way in WAYS[1:]]
         peaks.append(_matrix_product_rate(compute) if workload.flops else np.nan)
@@ -92,29 +92,19 @@ def _matrix_product_rate(compute: Compute) -> float:
     """The best of a few large products on all threads, in the precision of training."""
     side = 1536 if compute.device == "cpu" else 8192
     square = torch.ones(side, side, device=compute.device).to(torch.bfloat16 if compute.bfloat16 else None)
-    product, times = torch.empty_like(square), []
-    for _ in range(5):
+    product = torch.empty_like(square)
+    return (
+        2
+        * side**3
+        / min(timed(lambda: torch.mm(square, square, out=product)[0, 0].item())[1] for _ in range(5))
+    )
+
+
+def timed(run: Callable[[], Any]) -> tuple[Any, float]:
+    """What `run` returns from an empty cache, and the seconds that it takes."""
+    with (
+        tempfile.TemporaryDirectory(prefix="ulib-bench-") as folder,
+        patch.dict(os.environ, ULIB_CACHE=folder),
+    ):
         start = time.perf_counter()
-        torch.mm(square, square, out=product)[0, 0].item()
-        times.append(time.perf_counter() - start)
-    return 2 * side**3 / min(times)
-
-
-@contextmanager
-def empty_cache() -> Iterator[None]:
-    with tempfile.TemporaryDirectory(prefix="ulib-bench-") as folder, environment(ULIB_CACHE=folder):
-        yield
-
-
-@contextmanager
-def environment(**settings: str) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in settings}
-    os.environ.update(settings)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+        return run(), time.perf_counter() - start

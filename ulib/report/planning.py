@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ulib.report.display import say
+
 
 class Work(NamedTuple):
     """A number of `jobs` of one kind, each taking about `seconds_each` on one worker."""
@@ -15,8 +17,6 @@ class Work(NamedTuple):
 
 def plan(work: Iterable[Work], *, workers: int = 1) -> None:
     """Display the work ahead and its estimated time from an empty cache. `--dry-run` prints this."""
-    from IPython.display import display
-
     kinds = [kind for kind in work if kind.jobs]
     seconds = [
         kind.jobs * kind.seconds_each / (min(workers, kind.jobs) if kind.parallel else 1) for kind in kinds
@@ -26,8 +26,7 @@ def plan(work: Iterable[Work], *, workers: int = 1) -> None:
         for kind, time in zip(kinds, seconds, strict=True)
     ]
     crew = "1 worker" if workers == 1 else f"{workers} workers"
-    text = "\n".join([*lines, "", f"Estimated time on {crew}, from an empty cache: {_spoken(sum(seconds))}."])
-    display({"text/markdown": text.replace("<", "&lt;"), "text/plain": text}, raw=True)
+    say("\n".join([*lines, "", f"Estimated time on {crew}, from an empty cache: {_spoken(sum(seconds))}."]))
 
 
 def _spoken(seconds: float) -> str:

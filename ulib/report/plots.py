@@ -8,6 +8,7 @@ from typing import Any
 import matplotlib as mpl
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.markers import MarkerStyle
@@ -70,7 +71,8 @@ def plot_intervals(
         1, len(titles), sharex=sharex, sharey=True, squeeze=False, gridspec_kw={"wspace": 0.08}
     )[0]
     for ax, (name, title) in zip(axes, titles.items(), strict=True):
-        line, band = (given.get(name) if isinstance(given, Mapping) else given for given in (lines, bands))
+        line = lines.get(name) if isinstance(lines, Mapping) else lines
+        band = bands.get(name) if isinstance(bands, Mapping) else bands
         _draw_panel(ax, table[table[panel] == name], line, band)
         ax.set_xlabel(title)
         ax.label_outer()
@@ -79,7 +81,7 @@ def plot_intervals(
             ax.xaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 8):zg}%".replace("-", "−"))
     axes[0].set(yticks=range(len(rows)), yticklabels=written, ylim=(len(rows) - 0.5, -0.5))
     if hue:
-        keys = [Line2D([], [], color=colors(name), marker=mark) for name, mark in markers.items()]
+        keys = [Line2D([], [], color=to_hex(colors(name)), marker=mark) for name, mark in markers.items()]
         figure.legend(keys, map(label, markers), loc="outside upper center", ncols=min(len(keys), 5))
     return figure
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,21 +66,10 @@ def play(evidence: Evidence, attack: str | Attack, **options: Any) -> Decisions:
         raise MissingInput(f"{attack} was not run: {error}") from None
 
 
-def _ruli_privacy(evidence: Evidence, bandwidth: float | None = None) -> Decisions:
-    return _ruli(evidence, evidence.unlearned, bandwidth)
-
-
-def _ruli_efficacy(evidence: Evidence, bandwidth: float | None = None) -> Decisions:
-    return _ruli(evidence, evidence.original, bandwidth)
-
-
-def _retrain_gap(evidence: Evidence, bandwidth: float | None = None) -> Decisions:
-    if evidence.retrained is None:
-        raise MissingInput("the evidence has no `retrained` signals.")
-    return _ruli(evidence, evidence.retrained, bandwidth)
-
-
-def _ruli(evidence: Evidence, tails: np.ndarray, bandwidth: float | None) -> Decisions:
+def _ruli(answering: str, evidence: Evidence, bandwidth: float | None = None) -> Decisions:
+    """The three games differ in which models are `answering` for the examples never trained on."""
+    if (tails := getattr(evidence, answering)) is None:
+        raise MissingInput(f"the evidence has no `{answering}` signals.")
     if bandwidth is not None and not bandwidth > 0:
         raise UlibError(f"bandwidth must be positive, or None for Scott's rule, not {bandwidth!r}.")
     (answers,), unit = standardise(_answers(evidence, tails))
@@ -128,39 +118,26 @@ def _logistic(evidence: Evidence, seed: int = 0) -> Decisions:
     return decisions_on(evidence, scores)
 
 
-def _lira_online(evidence: Evidence, per_example: bool | None = None) -> Decisions:
-    return _lira(evidence, evidence.unlearned, (FORGET,), per_example)
-
-
-def _lira_transfer(evidence: Evidence, per_example: bool | None = None) -> Decisions:
-    return _lira(evidence, evidence.original, (FORGET, RETAIN), per_example)
-
-
 def _lira(
-    evidence: Evidence, fitted: np.ndarray, trained: tuple[int, ...], per_example: bool | None
+    source: str, trained: tuple[int, ...], evidence: Evidence, per_example: bool | None = None
 ) -> Decisions:
-    (fitted, answers), _ = standardise(_only(evidence, fitted, OUT, *trained), evidence.unlearned)
+    """Gaussians fitted on the signals of `source`: one on the `trained` roles, one on OUT."""
+    fitted = _only(evidence, getattr(evidence, source), OUT, *trained)
+    (fitted, answers), _ = standardise(fitted, evidence.unlearned)
+    cells = _moments(evidence, _only(evidence, fitted, *trained), _only(evidence, fitted, OUT))
     inside, outside = (
-        offline.gaussian_log_density(
-            answers, mean, offline.deviations(variance, evidence.models, per_example)
-        )
-        for mean, variance in _moments(
-            evidence, _only(evidence, fitted, *trained), _only(evidence, fitted, OUT)
-        )
+        offline.gaussian_log_density(answers, mean, offline.deviations(variance, len(fitted), per_example))
+        for mean, variance in cells
     )
     return decisions_on(evidence, inside - outside)
 
 
 def _lira_offline(evidence: Evidence, two_sided: bool = False, per_example: bool | None = None) -> Decisions:
-    (out, answers), unit = standardise(_only(evidence, evidence.original, OUT), evidence.unlearned)
-    [(mean, variance)] = _moments(evidence, out)
-    deviation = offline.deviations(variance, evidence.models, per_example)
-    # The threshold is the score that half of the references would exceed.
-    typical, quartile = np.nanmedian(deviation), 0.6745 if two_sided else 0.0
-    threshold = offline.surprise(quartile * typical, np.zeros(()), typical, unit, two_sided)
-    return decisions_on(
-        evidence, offline.surprise(answers, mean, deviation, unit, two_sided), float(threshold)
+    out = _only(evidence, evidence.original, OUT)
+    found = offline.surprise(
+        evidence.unlearned, out, lambda x: _moments(evidence, x)[0], two_sided, per_example
     )
+    return decisions_on(evidence, *found)
 
 
 def _rmia(
@@ -203,12 +180,12 @@ def _moments(evidence: Evidence, *cells: np.ndarray) -> np.ndarray:
 
 
 ATTACKS: dict[str, Callable[..., Decisions]] = {
-    "ruli_privacy": _ruli_privacy,
-    "retrain_gap": _retrain_gap,
-    "ruli_efficacy": _ruli_efficacy,
-    "lira_online": _lira_online,
+    "ruli_privacy": partial(_ruli, "unlearned"),
+    "retrain_gap": partial(_ruli, "retrained"),
+    "ruli_efficacy": partial(_ruli, "original"),
+    "lira_online": partial(_lira, "unlearned", (FORGET,)),
     "lira_offline": _lira_offline,
-    "lira_transfer": _lira_transfer,
+    "lira_transfer": partial(_lira, "original", (FORGET, RETAIN)),
     "rmia": _rmia,
     "population": _population,
     "logistic": _logistic,

@@ -1,5 +1,7 @@
 """LiRA and RMIA against reference models that never saw the example. The audited model may be any model."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_expit, log_ndtr
@@ -23,12 +25,21 @@ def gaussian_log_density(values: np.ndarray, mean: np.ndarray, deviation: np.nda
 
 
 def surprise(
-    values: np.ndarray, mean: np.ndarray, deviation: np.ndarray, unit: float, two_sided: bool
-) -> np.ndarray:
-    """Offline LiRA's score, for signals that were divided by `unit`."""
-    if two_sided:
-        return np.log(unit) - gaussian_log_density(values, mean, deviation)
-    return log_ndtr((values - mean) / deviation)
+    signals: np.ndarray,
+    reference: np.ndarray,
+    moments: Callable[[np.ndarray], np.ndarray],
+    two_sided: bool,
+    per_example: bool | None,
+) -> tuple[np.ndarray, float]:
+    """Offline LiRA's scores, and the one that half of the references exceed. `moments` fits μ and σ²."""
+    (out, audited), unit = standardise(reference, signals)
+    mean, variance = moments(out)
+    deviation = deviations(variance, len(out), per_example)
+    if not two_sided:
+        return log_ndtr((audited - mean) / deviation), float(np.log(0.5))
+    typical = np.nanmedian(deviation)
+    quartile = gaussian_log_density(0.6745 * typical, np.zeros(()), typical)
+    return np.log(unit) - gaussian_log_density(audited, mean, deviation), float(np.log(unit) - quartile)
 
 
 def offline_lira(
@@ -47,44 +58,29 @@ def offline_lira(
     Returns:
         Scores in the shape of `signals`, NaN for an example with fewer than two references.
     """
-    (out, audited), unit = standardise(*_checked(reference, signals))
-    cell = np.ma.masked_invalid(out)
-    mean, variance = cell.mean(axis=0).filled(np.nan), cell.var(axis=0, ddof=1).filled(np.nan)
-    return surprise(audited, mean, deviations(variance, len(out), per_example), unit, two_sided)
+    out, audited = np.asarray(reference, dtype=float), np.asarray(signals, dtype=float)
+    if out.ndim != 2 or audited.ndim not in (1, 2) or out.shape[1] != audited.shape[-1]:
+        raise UlibError(
+            f"reference and signals must be [models, examples] on the same examples, not {out.shape} and "
+            f"{audited.shape}."
+        )
+    enough = (~np.isnan(out)).sum(axis=0) >= FEWEST
+    if not enough.any():
+        raise UlibError(f"No example has {FEWEST} reference models that never trained on it. Add models.")
+    return surprise(audited, np.where(enough, out, np.nan), _moments, two_sided, per_example)[0]
 
 
 def offline_rmia(
-    signals: ArrayLike,
-    reference: ArrayLike,
-    population: ArrayLike,
-    *,
-    signal: str = "logit",
-    a: float = 0.3,
-    gamma: float = 1.0,
+    signal: np.ndarray, reference: np.ndarray, population: np.ndarray, gamma: float = 1.0
 ) -> np.ndarray:
-    """The share of the population whose likelihood ratio each example beats by the factor `gamma`.
+    """RMIA's scores for one model's logits. `population` masks the examples that it never trained on."""
+    marginal = offline_marginal(_moments(np.exp(log_probability(reference, "logit")))[0], 0.3)
+    return share_beaten(log_probability(signal, "logit") - np.log(marginal), population, gamma)[0]
 
-    An example's ratio is p / p̄, where p̄ = ((1 + a) · p̄_out + 1 − a) / 2 and p̄_out is the references' mean.
 
-    Args:
-        signals: As for `offline_lira`.
-        reference: As for `offline_lira`.
-        population: A mask, `[examples]` or the shape of `signals`, of examples that the audited model
-            never trained on. Each is compared with the others, not with itself.
-        signal: `logit` or `log_prob`.
-        a: From 0 to 1. Never choose it on the audited model.
-        gamma: At least 1.
-
-    Returns:
-        Scores from 0 to 1 in the shape of `signals`; the natural threshold is ½.
-    """
-    out, audited = _checked(reference, signals)
-    unseen = np.asarray(population)
-    if unseen.dtype != bool or unseen.shape not in (audited.shape, audited.shape[-1:]):
-        raise UlibError(f"population must be a mask of true and false with the shape {audited.shape}.")
-    mean_out = np.ma.masked_invalid(np.exp(log_probability(out, signal))).mean(axis=0).filled(np.nan)
-    ratios = log_probability(audited, signal) - np.log(offline_marginal(mean_out, a))
-    return share_beaten(ratios, unseen, gamma).reshape(audited.shape)
+def _moments(reference: np.ndarray) -> np.ndarray:
+    cell = np.ma.masked_invalid(reference)
+    return np.ma.stack([cell.mean(axis=0), cell.var(axis=0, ddof=1)]).filled(np.nan)
 
 
 def log_probability(values: np.ndarray, signal: str) -> np.ndarray:
@@ -121,18 +117,3 @@ def share_beaten(
                 beaten / compared if rng is None else (beaten + rng.random(len(ratios))) / (compared + 1)
             )
     return np.where(known, scores, np.nan)
-
-
-def _checked(reference: ArrayLike, signals: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    out, audited = np.asarray(reference, dtype=float), np.asarray(signals, dtype=float)
-    if out.ndim != 2 or audited.ndim not in (1, 2) or out.shape[1] != audited.shape[-1]:
-        raise UlibError(
-            f"reference and signals must be [models, examples] on the same examples, not {out.shape} and "
-            f"{audited.shape}."
-        )
-    enough = (~np.isnan(out)).sum(axis=0) >= FEWEST
-    if not enough.any():
-        raise UlibError(
-            f"No example has {FEWEST} reference models that never trained on it. Use more models."
-        )
-    return np.where(enough, out, np.nan), audited
