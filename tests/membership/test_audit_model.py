@@ -23,8 +23,8 @@ def network():
     return nn.Sequential(nn.Linear(40, 64), nn.ReLU(), nn.Linear(64, 3))
 
 
-def trained_on(rows):
-    torch.manual_seed(1)
+def trained_on(rows, seed=1):
+    torch.manual_seed(seed)
     model = network()
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
     for _ in range(100):
@@ -58,6 +58,16 @@ def test_a_model_that_kept_them_leaks_and_is_left_as_it_was(original):
     assert not any("mix of classes" in note for note in report.notes)
     assert "update_leak" not in set(report.table["attack"])
     assert any("needs `before`" in note for note in report.notes)
+
+
+def test_given_references_need_no_factory(original, retrained, tmp_path):
+    other = trained_on(RETAIN, seed=2)
+    leaking = ulib.audit_model(original, references=[other], **SETS)
+    assert leaking.verdict == "LEAK" and "Nothing was trained" in leaking.notes[0]
+    assert "reference 1 counts as retrained" in leaking.save(tmp_path).read_text(encoding="utf-8")
+    ulib.audit_model(retrained, references=[other], before=original, **SETS).assert_passed()
+    with pytest.raises(ulib.UlibError, match="Give model_factory"):
+        ulib.audit_model(original, **SETS)
 
 
 def test_a_short_list_can_leak_but_not_pass(original, retrained, tmp_path):

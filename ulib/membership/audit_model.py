@@ -1,6 +1,7 @@
 """`ulib.audit_model`: whether one existing model has forgotten a list of records."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from scipy.stats import chi2_contingency
 from ulib.errors import UlibError, check_whole
 from ulib.fleet import Compute, Shadow, derive_seed
 from ulib.fleet.jobs import Train
+from ulib.fleet.weights import copy_model
+from ulib.membership.given_references import audit_against
 from ulib.membership.one_model import Records
 from ulib.membership.report.one_model import record_table, report_records
 from ulib.membership.setting import Setting
@@ -24,7 +27,7 @@ _FEWEST_REFERENCES, _FEWEST_UNSEEN = 4, 20
 
 def audit_model(
     model: Any,
-    model_factory: Callable[[], Any],
+    model_factory: Callable[[], Any] | None = None,
     *,
     retain: Any,
     forget: Any,
@@ -32,7 +35,7 @@ def audit_model(
     before: Any = None,
     names: Sequence[Any] | None = None,
     classes: Sequence[Any] | None = None,
-    references: int = 16,
+    references: int | Sequence[Any] = 16,
     train: Train | None = None,
     epochs: int | None = None,
     lr: float | None = None,
@@ -66,7 +69,8 @@ def audit_model(
             `Subset`.
         classes: The label of each of the model's outputs. By default whole numbers index the outputs, and
             other labels are in sorted order.
-        references: How many reference models to train.
+        references: How many reference models to train; or a list of models that saw neither `forget` nor
+            `unseen`, and then nothing is trained and `model_factory` is not needed.
 
     Returns:
         A report whose `details["Records"]` has one row for each record in `forget`, the most exposed first.
@@ -82,7 +86,15 @@ def audit_model(
         'LEAK'
     """
     limits = Limits(auc_margin=auc_margin, max_tpr=max_tpr, accuracy_margin=accuracy_margin)
-    check_whole("references", references, _FEWEST_REFERENCES)
+    if isinstance(references, list | tuple):
+        model_factory = partial(_copy, model)  # only to find out what the model takes and gives
+    elif model_factory is None:
+        raise UlibError(
+            "Give model_factory, so that reference models can be trained, or references=[...], a list of "
+            "models that never saw forget or unseen."
+        )
+    else:
+        check_whole("references", references, _FEWEST_REFERENCES)
     options = Options(
         train=train, epochs=epochs, lr=lr, batch_size=batch_size, classes=classes, clean_start=clean_start
     )
@@ -90,7 +102,7 @@ def audit_model(
     setting = Setting(
         task, model_factory, parts, options, limits, Compute.choose(device, workers, scheduler), seed
     )
-    kind, data, here = setting.task, setting.task.data, setting.compute.local_device
+    kind, data = setting.task, setting.task.data
     listed, kept, never = np.split(np.arange(len(data)), np.cumsum(kind.sizes[:-1]))
     if names is None:
         names = list(forget.indices) if isinstance(forget, torch.utils.data.Subset) else range(len(listed))
@@ -108,6 +120,40 @@ def audit_model(
             f"the model's training data, and at least {_FEWEST_UNSEEN} examples that it never saw (better, "
             "hundreds)."
         )
+    labelled = data.y.ndim == 1 and bool(data.classes)
+    known = {"record": np.asarray(names)} | (
+        {"label": np.array(data.classes)[data.y[listed].numpy()]} if labelled else {}
+    )
+    if copies:
+        kind.notes.append(
+            f"{copies:,} examples in retain or unseen repeat another example, and were left out. If retain "
+            "holds a copy of a listed record, the model still learns that record from it."
+        )
+    asked = np.concatenate([listed, never])
+    mix = pd.crosstab(asked < len(listed), data.y[asked].numpy()) if labelled else None
+    if labelled and len(listed) >= _FEWEST_UNSEEN and chi2_contingency(mix).pvalue < 0.001:
+        kind.notes.append(
+            "forget and unseen differ in their mix of classes, which can pass for a leak. Give unseen "
+            "examples from the classes of the listed records."
+        )
+    if isinstance(references, list | tuple):
+        return audit_against(setting, model, before, references, (listed, kept, never), known)
+    return _train_references(setting, model, before, references, (listed, kept, never), known)
+
+
+def _copy(model: Any) -> Any:
+    return copy_model(model) if isinstance(model, torch.nn.Module) else model
+
+
+def _train_references(
+    setting: Setting,
+    model: Any,
+    before: Any,
+    references: Any,
+    parts: Sequence[np.ndarray],
+    known: Mapping[str, np.ndarray],
+) -> Report:
+    kind, here, seed, (listed, kept, never) = setting.task, setting.compute.local_device, setting.seed, parts
     asked = np.concatenate([listed, never])
     reading = kind.reading(model, asked, here)
     earlier = None if before is None else kind.reading(before, asked, here)["signal"]
@@ -121,33 +167,20 @@ def audit_model(
         raise UlibError(
             "Training the reference models diverged. Lower the learning rate, or scale the inputs."
         )
-    truth = np.where(asked < len(listed), np.where(np.isin(asked, data.distinct), 1, -1), 0)
+    truth = np.where(asked < len(listed), np.where(np.isin(asked, kind.data.distinct), 1, -1), 0)
     records = Records(signals[:references], truth)
     accuracies = (
         float(reading["correct"][len(listed) :].mean()),
         mean_interval(readings["correct"][:references, 0, len(listed) :].mean(1)),
     )
     rules = setting.start_rules(np.concatenate([asked, kept]))
-    report = report_records(records, reading["signal"], earlier, signals[-1], accuracies, limits, rules)
-    labelled = data.y.ndim == 1 and bool(data.classes)
-    known = {"record": np.asarray(names)} | (
-        {"label": np.array(data.classes)[data.y[listed].numpy()]} if labelled else {}
+    report = report_records(
+        records, reading["signal"], earlier, signals[-1], accuracies, setting.limits, rules
     )
     report.details = {
         "Records": record_table(records, reading["signal"], earlier, known, kind.signal),
         **report.details,
     }
-    if copies:
-        report.notes.append(
-            f"{copies:,} examples in retain or unseen repeat another example, and were left out. If retain "
-            "holds a copy of a listed record, the model still learns that record from it."
-        )
-    mix = pd.crosstab(asked < len(listed), data.y[asked].numpy()) if labelled else None
-    if labelled and len(listed) >= _FEWEST_UNSEEN and chi2_contingency(mix).pvalue < 0.001:
-        report.notes.append(
-            "forget and unseen differ in their mix of classes, which can pass for a leak. Give unseen "
-            "examples from the classes of the listed records."
-        )
     recipe = kind.recipe(len(kept))
     summary = (
         f"{len(listed):,} records were ranked among {len(never):,} unseen ones, against {references} "

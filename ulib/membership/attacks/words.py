@@ -1,0 +1,38 @@
+"""Telling two sets of texts apart by their words alone (Das, Zhang and Tramèr, 2024)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.stats import rankdata
+
+_FOLDS, _SHUFFLES, _MOST = 5, 999, 1000
+
+
+def bag_of_words(
+    texts: Sequence[str], members: np.ndarray, unseen: np.ndarray, author: np.ndarray | None = None
+) -> tuple[np.ndarray, float]:
+    """Each text's score from a ridge classifier on TF-IDF that saw nothing by its author, and the chance of
+    so high an AUC if authors took their sides at random. Beyond a thousand a side, the others score NaN."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    rng, scores = np.random.default_rng(0), np.full(len(texts), np.nan)
+    rows = np.concatenate([rng.permutation(np.flatnonzero(side))[:_MOST] for side in (members, unseen)])
+    _, first, unit = np.unique(
+        rows if author is None else author[rows], return_index=True, return_inverse=True
+    )
+    words = TfidfVectorizer(token_pattern=r"\w+|\S", sublinear_tf=True).fit_transform(
+        texts[row] for row in rows
+    )
+    kernel, fold = (words @ words.T).toarray(), rng.permutation(len(first))[unit] % _FOLDS
+    sides = members[rows][first]
+    labels = np.column_stack([sides, *(rng.permutation(sides) for _ in range(_SHUFFLES))])[unit]
+    guesses = np.zeros(labels.shape)
+    for held in (fold == number for number in range(_FOLDS)):
+        if not held.all():
+            ridge = kernel[np.ix_(~held, ~held)] + np.eye((~held).sum())
+            weights = np.linalg.solve(ridge, labels[~held] - labels[~held].mean(0))
+            guesses[held] = kernel[np.ix_(held, ~held)] @ weights
+    ranks = rankdata(guesses.round(9), axis=0)
+    gaps = ranks.mean(0, where=labels) - ranks.mean(0, where=~labels)  # proportional to AUC − ½
+    scores[rows] = guesses[:, 0].round(9)
+    return scores, float((gaps >= gaps[0]).mean())
