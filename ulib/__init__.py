@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ulib.behavior import coverage, select_tests
+    from ulib.behavior.coverage import coverage, select_tests
     from ulib.causal import fuzz
     from ulib.errors import UlibError
     from ulib.membership import Evidence, attack

@@ -138,7 +138,7 @@ def test_no_step_holds_a_matrix_of_all_pairs(monkeypatch):
             self.cells = max(self.cells, result.numel() if isinstance(result, torch.Tensor) else 0)
             return result
 
-    monkeypatch.setattr("ulib.behavior.subspaces._MOST_POINTS", 200)
+    monkeypatch.setattr("ulib.behavior.space._MOST_POINTS", 200)
     model, x = nn.Linear(3, 2), torch.randn(6000, 3, generator=torch.Generator().manual_seed(0))
     with Largest() as largest:
         ulib.coverage(model, x, x[:50], signals=["interference"], **FAST)

@@ -9,8 +9,7 @@ from torch.nn.utils import prune
 
 from ulib.behavior import embed, read_signals
 from ulib.behavior.classifier import Classifier
-from ulib.behavior.gradients import Sketch, gradient_sketch
-from ulib.behavior.signals import interference
+from ulib.behavior.signals import Sketch, gradient_sketch, interference
 from ulib.errors import UlibError
 
 CPU = torch.device("cpu")

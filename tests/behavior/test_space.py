@@ -65,7 +65,7 @@ def test_planted_subspaces_are_found_largest_first_and_weighted(clustering):
 
 
 def test_clustering_a_sample_labels_every_point(monkeypatch):
-    monkeypatch.setattr("ulib.behavior.subspaces._MOST_POINTS", 90)
+    monkeypatch.setattr("ulib.behavior.space._MOST_POINTS", 90)
     points, labels = blobs((100, 100, 100))
     assert adjusted_rand_score(labels, Space(points, share=0.3).subspace) > 0.98
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from ulib import Report, UlibError
-from ulib.report import Estimate, Picture, judge, mean_interval, wide_table
+from ulib.report import Estimate, Picture, judge, mean_interval, mean_table, wide_table
 
 RELEASED = Path(__file__).parents[1] / "fixtures/results_v1.json"
 
@@ -100,3 +100,10 @@ def test_a_wide_table_shows_intervals_and_why_a_value_is_missing():
     table = wide_table(Report.load(RELEASED).table, "method", formats={"auc": ".0%", "queries": ".0f"})
     expected = {"method": "Finetune", "auc": "75% [70%, 80%]", "tpr@0.1%": "unresolved", "queries": "12"}
     assert table.to_dict("records") == [expected]
+
+
+def test_mean_table_averages_within_a_unit_before_it_counts_units():
+    records = [{"run": run, "arm": "b", "score": score} for run, score in [(0, 0), (0, 2), (1, 3)]]
+    table = mean_table([*records, {"run": 0, "arm": "a", "score": 7}], "arm")
+    assert table[["arm", "metric", "value"]].to_numpy().tolist() == [["b", "score", 2], ["a", "score", 7]]
+    assert table["high"][0] == pytest.approx(2 + 12.706, abs=1e-3)  # Student's t with one degree of freedom

@@ -4,11 +4,10 @@
 `estimate_change` and `choose_tests`.
 """
 
-from ulib.behavior.api import coverage, select_tests
-from ulib.behavior.baselines import baseline_choices, neuron_cells, surprise
 from ulib.behavior.change import Change, estimate_change
+from ulib.behavior.coverage import coverage, select_tests
 from ulib.behavior.geometry import embed
-from ulib.behavior.selection import choose_tests
+from ulib.behavior.selection import baseline_choices, choose_tests, neuron_cells, surprise
 from ulib.behavior.signals import read_signals
 from ulib.behavior.space import Space
 

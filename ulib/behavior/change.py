@@ -1,18 +1,17 @@
 """ΔG: the geometry of a changed model, estimated from the old one and a few landmarks."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ulib.behavior.geometry import embed
+from ulib.behavior.geometry import SignalWeights, embed, farthest_first
 from ulib.behavior.signals import Signals
 from ulib.behavior.space import Space
 from ulib.errors import UlibError, unknown
-from ulib.kernels.nearest import nearest
 
 _RIDGE, _MOST_SHARE, _MOST_LANDMARKS = 0.01, 0.4, 4000
 _VALIDATION, _FEWEST_HELD_OUT = 100, 10
@@ -43,7 +42,7 @@ def estimate_change(
     landmarks: float = 0.05,
     tolerance: float = 0.8,
     choice: str = "farthest",
-    weights: Mapping[str, float] | Iterable[str] | None = None,
+    weights: SignalWeights | None = None,
     seed: int = 0,
 ) -> Change:
     """Estimate a changed model's geometry as K + W (K′ − K)[L, L] Wᵀ, with W = K[:, L] (K[L, L] + 0.01 I)⁻¹.
@@ -67,22 +66,24 @@ def estimate_change(
     held_out, free = np.split(shuffled, [min(_VALIDATION, reference // 5)])
     # Both geometries are centred on the held-out points: landmarks are extremes, so their mean is biased.
     before = embed(old, held_out if len(held_out) else slice(reference), weights=weights)
-    new = _Rows(read_new, len(before))
-    chosen, error = free[:0], math.nan
+    read_new, everyone, chosen, error = _once(read_new), np.arange(len(before)), free[:0], math.nan
     count = max(2, math.ceil(landmarks * reference))
     while count <= min(_MOST_SHARE * reference, _MOST_LANDMARKS) and len(held_out) >= _FEWEST_HELD_OUT:
         if choice == "random":
             chosen = free[:count]
         else:
-            chosen = _farthest_first(before[:reference], free, chosen, count, seed)
-        known = embed(new.read(np.concatenate([chosen, held_out])), slice(count, None), weights=weights)
+            chosen = chosen if len(chosen) else _medoids(Space(before[:reference], seed=seed), free)[:count]
+            taken = np.append(chosen, held_out)
+            further = farthest_first(before[:reference], before[chosen], taken, count - len(chosen))
+            chosen = np.array([*chosen, *further])
+        known = embed(read_new(np.concatenate([chosen, held_out])), slice(count, None), weights=weights)
         estimate = extrapolate(before[held_out], before[chosen], known[:count])
         error = _relative_error(estimate, known[count:], before[held_out])
         if error <= tolerance:
             return Change(before, extrapolate(before, before[chosen], known[:count]), error, chosen, False)
         count *= 2
     del before
-    after = embed(new.read(np.arange(len(new))), slice(reference), weights=weights)
+    after = embed(read_new(everyone), slice(reference), weights=weights)
     return Change(embed(old, slice(reference), weights=weights), after, error, chosen, True)
 
 
@@ -109,42 +110,20 @@ def _relative_error(estimate: Tensor, truth: Tensor, stale: Tensor) -> float:
     return float((estimated - true).norm()) / change if change > 1e-4 * float(old.norm()) else 0.0
 
 
-def _farthest_first(
-    points: Tensor, free: np.ndarray, chosen: np.ndarray, count: int, seed: int
-) -> np.ndarray:
-    """Extend `chosen` to `count` of the rows `free`."""
-    rows = list(chosen)
-    if not rows:
-        space = Space(points, seed=seed)
-        groups = [free[space.subspace[free] == number] for number in range(len(space.sizes))]
-        rows = [space.typical(members)[0] for members in groups if len(members)][:count] or [free[0]]
-    squares = torch.full((len(points),), -torch.inf)
-    squares[free] = nearest(points, points[rows])[0][free].square()
-    squares[rows] = -torch.inf
-    norms = torch.linalg.vector_norm(points, dim=1).square()
-    while len(rows) < count:
-        row = int(squares.argmax())
-        rows.append(row)
-        squares = torch.minimum(squares, norms + norms[row] - 2 * (points @ points[row]))
-        squares[row] = -torch.inf
-    return np.array(rows)
+def _medoids(space: Space, free: np.ndarray) -> np.ndarray:
+    """The most typical of the rows `free` in each subspace."""
+    groups = [free[space.subspace[free] == number] for number in range(len(space.sizes))]
+    return np.array([space.typical(members)[0] for members in groups if len(members)] or free[:1])
 
 
-class _Rows:
-    """Signals that are read when they are first needed, and kept."""
+def _once(read: Callable[[np.ndarray], Signals]) -> Callable[[np.ndarray], Signals]:
+    """`read`, but it keeps each row that it has read."""
+    known: dict[int, Signals] = {}
 
-    def __init__(self, read: Callable[[np.ndarray], Signals], count: int) -> None:
-        self._read, self._known = read, np.zeros(count, bool)
-        self._signals: Signals = {}
+    def remembering(rows: np.ndarray) -> Signals:
+        if missing := [row for row in rows if row not in known]:
+            found = read(np.array(missing))
+            known.update({row: {name: found[name][i] for name in found} for i, row in enumerate(missing)})
+        return {name: np.stack([known[row][name] for row in rows]) for name in known[rows[0]]}
 
-    def __len__(self) -> int:
-        return len(self._known)
-
-    def read(self, rows: np.ndarray) -> Signals:
-        missing = rows[~self._known[rows]]
-        for name, values in self._read(missing).items() if len(missing) else ():
-            if name not in self._signals:
-                self._signals[name] = np.empty((len(self), *values.shape[1:]), values.dtype)
-            self._signals[name][missing] = values
-        self._known[missing] = True
-        return {name: values[rows] for name, values in self._signals.items()}
+    return remembering

@@ -10,14 +10,13 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from ulib.errors import UlibError
+from ulib.fleet.readings import logits_of
 
 Weights = dict[str, Tensor]
 Checkpoint = nn.Module | Mapping[str, Tensor]
 
-_BATCH_VALUES = 2**18
 
-
-def as_inputs(inputs: Any, name: str) -> Tensor:
+def checked_inputs(inputs: Any, name: str) -> Tensor:
     """`inputs` as a tensor with one example a row."""
     try:
         tensor = inputs.detach() if isinstance(inputs, Tensor) else torch.from_numpy(np.array(inputs))
@@ -32,7 +31,7 @@ def as_inputs(inputs: Any, name: str) -> Tensor:
     return tensor
 
 
-def as_labels(labels: Any, count: int, classes: int) -> Tensor:
+def checked_labels(labels: Any, count: int, classes: int) -> Tensor:
     """`labels` as one class number an input."""
     values = labels.cpu().numpy() if isinstance(labels, Tensor) else np.asarray(labels)
     if values.shape != (count,):
@@ -40,12 +39,6 @@ def as_labels(labels: Any, count: int, classes: int) -> Tensor:
     if values.dtype.kind not in "biuf" or not np.isin(values, np.arange(classes)).all():
         raise UlibError(f"labels must be the model's class numbers, 0 to {classes - 1}.")
     return torch.from_numpy(values.astype(np.int64))
-
-
-def margin(logits: Tensor, labels: Tensor) -> Tensor:
-    """log(p / (1 − p)) of each label. Unlike the loss, it keeps a gradient when the model is confident."""
-    own = labels[..., None] == torch.arange(logits.shape[-1], device=logits.device)
-    return torch.where(own, logits, 0).sum(-1) - logits.masked_fill(own, -torch.inf).logsumexp(-1)
 
 
 def _private_copy(model: nn.Module, state: Mapping[str, Tensor] | None) -> nn.Module:
@@ -86,8 +79,7 @@ class Classifier:
         self.module.requires_grad_(False)
         self.weights: Weights = {name: named[name].detach() for name in trained}
         self.device, self.dtype = named[trained[0]].device, named[trained[0]].dtype
-        self._gives_probabilities = False
-        self._ends_in_sigmoid = isinstance([*self.module.modules()][-1], nn.Sigmoid)
+        self._probabilities = False
         try:
             outputs = self(self.place(sample[:8]))
         except (RuntimeError, IndexError) as error:
@@ -95,19 +87,18 @@ class Classifier:
                 f"The model cannot read {sample.dtype} inputs of shape {tuple(sample.shape[1:])}: {error}"
             ) from error
         self.classes = outputs.shape[1]
-        self._gives_probabilities = bool((outputs >= 0).all() and (outputs.sum(1) - 1).abs().max() < 1e-4)
+        one_sigmoid = isinstance([*self.module.modules()][-1], nn.Sigmoid) and not outputs[:, 0].any()
+        self._probabilities = one_sigmoid or bool(
+            outputs.min() >= 0 and (outputs.sum(1) - 1).abs().max() < 1e-4
+        )
 
     def __call__(self, inputs: Tensor, weights: Weights | None = None) -> Tensor:
         """Logits, one column a class."""
         outputs = functional_call(self.module, weights, (inputs,)) if weights else self.module(inputs)
-        outputs = getattr(outputs, "logits", outputs)
-        if not isinstance(outputs, Tensor) or outputs.ndim > 2 or outputs.shape[:1] != inputs.shape[:1]:
-            raise UlibError("The model must return one tensor of logits, of shape [inputs, classes].")
-        outputs = outputs.float().reshape(len(inputs), -1)
-        if outputs.shape[1] == 1:
-            outputs = outputs.logit(1e-7) if self._ends_in_sigmoid else outputs
-            return torch.cat([torch.zeros_like(outputs), outputs], 1)
-        return outputs.clamp_min(1e-30).log() if self._gives_probabilities else outputs
+        logits = logits_of(outputs, probabilities=self._probabilities).float()
+        if len(logits) != len(inputs):
+            raise UlibError("The model must return one row of logits an input, [inputs, classes].")
+        return logits
 
     def place(self, values: Tensor) -> Tensor:
         """`values` where the model is, in its precision."""
@@ -115,14 +106,10 @@ class Classifier:
 
     def over(self, function: Callable[..., Tensor], *columns: Tensor, most: int = 4096) -> Tensor:
         """`function` of batches of at most `most` rows of `columns`, gathered on the CPU."""
-        size = max(1, min(most, _BATCH_VALUES * self._room // columns[0][0].numel()))
+        size = min(most, self.rows_for(16 * columns[0][0].numel()))  # the layers hold more than the input
         batches = zip(*(column.split(size) for column in columns), strict=True)
         return torch.cat([function(*map(self.place, batch)).detach().cpu() for batch in batches])
 
     def rows_for(self, values_each: int) -> int:
         """How many rows of `values_each` numbers to work on at once: 16 MB on a CPU, more on a GPU."""
-        return max(1, 2**22 * self._room // values_each)
-
-    @property
-    def _room(self) -> int:
-        return 1 if self.device.type == "cpu" else 16
+        return max(1, 2**22 * (1 if self.device.type == "cpu" else 16) // values_each)

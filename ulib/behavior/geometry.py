@@ -10,7 +10,9 @@ from torch import Tensor
 
 from ulib.behavior.signals import LEARNING, Signals
 from ulib.errors import UlibError, unknown
+from ulib.kernels.nearest import nearest
 
+SignalWeights = Mapping[str, float] | Iterable[str]
 SIMILARITIES = ("cosine", "euclidean", "rank")
 _BLOCK_CELLS = 2**22
 
@@ -19,7 +21,7 @@ def embed(
     signals: Signals,
     reference: Any = slice(None),
     *,
-    weights: Mapping[str, float] | Iterable[str] | None = None,
+    weights: SignalWeights | None = None,
     similarity: str = "cosine",
 ) -> Tensor:
     """One point an input, such that the inner product of two points is K = Σ weight · cosine over signals.
@@ -53,7 +55,7 @@ def embed(
     return points
 
 
-def signal_shares(weights: Mapping[str, float] | Iterable[str]) -> dict[str, float]:
+def signal_shares(weights: SignalWeights) -> dict[str, float]:
     """The signals that count, with weights that sum to one."""
     names = [weights] if isinstance(weights, str) else weights
     given = dict(weights) if isinstance(weights, Mapping) else dict.fromkeys(names, 1.0)
@@ -85,6 +87,18 @@ def neighbours(points: Tensor, rows: np.ndarray, count: int) -> tuple[np.ndarray
         keys.append(packed.topk(min(count, len(points) - 1), largest=False).values.cpu())
     found = torch.cat(keys)
     return (found >> 32).int().view(torch.float32).numpy(), (found & 0xFFFFFFFF).numpy()
+
+
+def farthest_first(points: Tensor, taken: Tensor, excluded: Any, count: int) -> list[int]:
+    """`count` rows, none `excluded`, each the farthest from the points `taken` and the rows before it."""
+    squares, norms = nearest(points, taken)[0].square(), torch.linalg.vector_norm(points, dim=1).square()
+    squares[excluded] = -torch.inf
+    rows = []
+    for _ in range(count):
+        rows.append(row := int(squares.argmax()))
+        squares = torch.minimum(squares, norms + norms[row] - 2 * (points @ points[row]))
+        squares[row] = -torch.inf
+    return rows
 
 
 def sample_rows(count: int, most: int, seed: int) -> np.ndarray:

@@ -1,14 +1,17 @@
-"""Which candidates to add to a suite, without their labels."""
+"""Which candidates to add to a suite, without their labels: our way, and the established ones."""
 
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import sparse
+from scipy.special import softmax
 
-from ulib.behavior.geometry import distance_blocks
+from ulib.behavior.geometry import distance_blocks, farthest_first
+from ulib.behavior.signals import Signals
 from ulib.behavior.space import SLACK, Space
 from ulib.errors import UlibError, unknown
 from ulib.kernels.nearest import nearest
@@ -50,12 +53,14 @@ def choose_tests(
     check_budget(budget, len(candidates))
     if not budget:
         return np.zeros(0, int)
-    if "point" not in levels:
-        return _balance(space, tests, candidates, budget, seed)
     stages = []
-    if "subspace" in levels:
-        homes = space.assign(candidates)
-        stages = [homes == empty for empty in np.flatnonzero(space.tally(space.assign(tests)) == 0)]
+    if levels != {"point"}:
+        homes, present = space.assign(candidates), space.tally(space.assign(tests))
+        stages = [homes == empty for empty in np.flatnonzero(present == 0) if empty in homes]
+    if "point" not in levels:
+        order = np.random.default_rng(seed).permutation(len(candidates))
+        turn = _turns(homes[order]) + np.append(present, np.inf)[homes[order]]  # noise comes last
+        return order[np.lexsort((homes[order], turn))[:budget]]
     worth = ~space.covered(tests) * (1.0 if gaps is None else 1.0 + gaps)
     reach = sparse.vstack(
         [
@@ -64,13 +69,9 @@ def choose_tests(
         ],
         format="csr",
     )
-    chosen = greedy_cover(reach, worth, budget, [stage for stage in stages if stage.any()])
-    distances = nearest(candidates, torch.cat([tests, candidates[chosen]]))[0]
-    while len(chosen) < budget:
-        distances[chosen] = -1
-        chosen.append(int(distances.argmax()))
-        distances = torch.minimum(distances, nearest(candidates, candidates[chosen[-1:]])[0])
-    return np.array(chosen)
+    chosen = greedy_cover(reach, worth, budget, stages)
+    taken = torch.cat([tests, candidates[chosen]])
+    return np.array(chosen + farthest_first(candidates, taken, chosen, budget - len(chosen)))
 
 
 def greedy_cover(
@@ -93,11 +94,66 @@ def greedy_cover(
     return chosen
 
 
-def _balance(
-    space: Space, tests: torch.Tensor, candidates: torch.Tensor, budget: int, seed: int
-) -> np.ndarray:
-    order = np.random.default_rng(seed).permutation(len(candidates))
-    homes, turn = space.assign(candidates)[order], np.full(len(order), np.inf)
-    for number, present in enumerate(space.tally(space.assign(tests))):
-        turn[homes == number] = present + np.arange(np.sum(homes == number))
-    return order[np.lexsort((homes, turn))[:budget]]
+def _turns(groups: np.ndarray) -> np.ndarray:
+    """How many earlier entries share each entry's group. Sorting by this takes the groups in turn."""
+    return pd.Series(groups).groupby(groups).cumcount().to_numpy()
+
+
+def surprise(signals: Signals, reference: np.ndarray) -> np.ndarray:
+    """Distance-based surprise adequacy of every row, from its `activation` and `logits`.
+
+    The distance to the nearest `reference` row of the same predicted class, over that row's distance to
+    another class. A class that the reference lacks is infinitely surprising.
+    """
+    activations, classes = torch.from_numpy(signals["activation"]), signals["logits"].argmax(1)
+    result = np.full(len(classes), np.inf)
+    for number in np.unique(classes[reference]):
+        same = classes[reference] == number
+        own, others = activations[reference[same]], activations[reference[~same]]
+        distances, closest = nearest(activations[classes == number], own)
+        result[classes == number] = (distances / nearest(own, others)[0][closest].clamp_min(1e-12)).numpy()
+    return result
+
+
+def neuron_cells(signals: Signals, reference: np.ndarray, *, sections: int = 10) -> sparse.csr_array:
+    """k-multisection neuron coverage: which section of each neuron's range on `reference` each row falls in.
+
+    A suite's coverage is the share of columns that its rows reach.
+    """
+    activations = signals["activation"]
+    low, high = activations[reference].min(0), activations[reference].max(0)
+    rows, neurons = np.nonzero((low <= activations) & (activations <= high) & (low < high))
+    position = (activations[rows, neurons] - low[neurons]) / (high - low)[neurons]
+    columns = neurons * sections + np.minimum(position * sections, sections - 1).astype(int)
+    shape = len(activations), activations.shape[1] * sections
+    return sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape=shape)
+
+
+def baseline_choices(
+    signals: Signals,
+    reference: np.ndarray,
+    tests: np.ndarray,
+    candidates: np.ndarray,
+    *,
+    budget: int,
+    seed: int = 0,
+) -> dict[str, np.ndarray]:
+    """What each baseline would add to `tests`, as positions in `candidates`, best first.
+
+    `random`; `stratified`, random within each predicted class in turn; `deepgini`, the largest 1 − Σp²;
+    `surprise`, the most surprising; and `neurons`, the most additional neuron coverage.
+    `reference`, `tests` and `candidates` are row numbers in `signals`, which hold `activation` and `logits`.
+    """
+    check_budget(budget, len(candidates))
+    shuffled = np.random.default_rng(seed).permutation(len(candidates))
+    logits = signals["logits"][candidates].astype(float)
+    cells = neuron_cells(signals, reference)
+    covering = np.array(greedy_cover(cells[candidates], cells[tests].sum(0) == 0, budget), int)
+    orders = {
+        "random": shuffled,
+        "stratified": shuffled[np.argsort(_turns(logits.argmax(1)[shuffled]), kind="stable")],
+        "deepgini": np.argsort(np.square(softmax(logits, axis=1)).sum(1), kind="stable"),
+        "surprise": np.argsort(-surprise(signals, reference)[candidates], kind="stable"),
+        "neurons": np.concatenate([covering, shuffled[~np.isin(shuffled, covering)]]),
+    }
+    return {name: order[:budget] for name, order in orders.items()}

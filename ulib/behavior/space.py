@@ -1,25 +1,93 @@
 """A behavior space, and how much of it a suite of tests covers."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.special import entr
+from sklearn.cluster import HDBSCAN, KMeans
+from sklearn.decomposition import PCA
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import pairwise_distances, silhouette_score
 from torch import Tensor
 
 from ulib.behavior.geometry import neighbours, sample_rows
-from ulib.behavior.subspaces import CLUSTERINGS, NOISE, Partition, partition
 from ulib.errors import UlibError, unknown
 from ulib.kernels.nearest import nearest
 
 # The radius is itself a distance between two points, so rounding must not decide whether they are within it.
 SLACK = 1e-5
 _NEIGHBOURS, _MOST_QUERIES, _MOST_NODES = 15, 2000, 3000
+CLUSTERINGS = ("auto", "hdbscan", "kmeans")
+NOISE = -1
+_MOST_POINTS, _COMPONENTS, _SMALLEST = 5000, 32, 10
+_COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 35, 50)
+
+
+class Subspaces(NamedTuple):
+    """A point takes the label of its nearest site after projection by `axes`, or is noise beyond `reach`."""
+
+    method: str
+    sites: Tensor
+    labels: np.ndarray
+    axes: Tensor | None = None
+    reach: float = np.inf
+
+    def assign(self, points: Tensor) -> np.ndarray:
+        distances, sites = nearest(points if self.axes is None else points @ self.axes, self.sites)
+        return np.where(distances.cpu().numpy() <= self.reach, self.labels[sites.cpu().numpy()], NOISE)
+
+
+def _find_subspaces(points: Tensor, method: str, count: int | None, radius: float, seed: int) -> Subspaces:
+    """Cluster a sample of `points` in its leading principal components. Subspace 0 is the largest."""
+    sample = points[sample_rows(len(points), _MOST_POINTS, seed)]
+    values = sample.cpu().numpy()
+    with np.errstate(invalid="ignore", divide="ignore"):
+        pca = PCA(min(_COMPONENTS, *values.shape), svd_solver="randomized", random_state=seed).fit(values)
+    reduced = values @ pca.components_.T
+    if method != "kmeans":
+        labels = _hdbscan(reduced)
+        if method == "hdbscan" or np.mean(labels == NOISE) <= 0.5:
+            return Subspaces("hdbscan", sample, _largest_first(labels)[labels], reach=radius)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct points than clusters
+        count = min(count or _count_by_silhouette(reduced, seed), len(reduced))
+        means = KMeans(count, n_init=10, random_state=seed).fit(reduced)
+    used = np.unique(means.labels_)
+    centres, axes = (
+        torch.from_numpy(a).to(points) for a in (means.cluster_centers_[used], pca.components_.T)
+    )
+    return Subspaces("kmeans", centres, _largest_first(means.labels_)[used], axes)
+
+
+def _hdbscan(reduced: np.ndarray) -> np.ndarray:
+    if len(reduced) < 2 * _SMALLEST:
+        return np.full(len(reduced), NOISE)
+    smallest = max(_SMALLEST, len(reduced) // 100)
+    # The library marks infinite and missing values with other negative labels.
+    return HDBSCAN(smallest, min_samples=_SMALLEST, copy=True).fit_predict(reduced).clip(NOISE)
+
+
+def _count_by_silhouette(reduced: np.ndarray, seed: int) -> int:
+    sample = reduced[sample_rows(len(reduced), 2000, seed)]
+    distances, scores = pairwise_distances(sample), {1: -np.inf}
+    for count in (count for count in _COUNTS if count * _SMALLEST <= len(sample)):
+        labels = KMeans(count, n_init=1, random_state=seed).fit_predict(sample)
+        if labels.min() < labels.max():
+            scores[count] = silhouette_score(distances, labels, metric="precomputed")
+    return max(scores, key=scores.__getitem__)
+
+
+def _largest_first(labels: np.ndarray) -> np.ndarray:
+    """A table of new numbers for the labels, whose last entry maps noise to itself."""
+    order = np.argsort(-np.bincount(labels[labels != NOISE]), kind="stable")
+    return np.append(np.argsort(order), NOISE)
 
 
 class Space:
@@ -67,13 +135,13 @@ class Space:
         return [float(np.median(distances[:, rank - 1])) for rank in ranks]
 
     @cached_property
-    def _partition(self) -> Partition:
-        return partition(self.points, self._clustering, self._count, self.radius + SLACK, self._seed)
+    def _subspaces(self) -> Subspaces:
+        return _find_subspaces(self.points, self._clustering, self._count, self.radius + SLACK, self._seed)
 
     @property
     def clustering(self) -> str:
         """The method that made the subspaces."""
-        return self._partition.method
+        return self._subspaces.method
 
     @cached_property
     def subspace(self) -> np.ndarray:
@@ -87,7 +155,7 @@ class Space:
 
     def assign(self, points: Any) -> np.ndarray:
         """The subspace of each of `points`, or −1 for noise."""
-        return self._partition.assign(self._own(points))
+        return self._subspaces.assign(self._own(points))
 
     def distances(self, tests: Any) -> np.ndarray:
         """The distance from each reference point to its nearest test."""

@@ -9,11 +9,12 @@ from sklearn.neighbors import KernelDensity
 from torch import Tensor
 from torch.func import functional_call, grad, vmap
 
-from ulib.behavior.classifier import Classifier, margin
-from ulib.behavior.gradients import Sketch, gradient_sketch
+from ulib.behavior.classifier import Classifier
+from ulib.behavior.signals import Sketch, gradient_sketch
 from ulib.bench.machine import Bench
 from ulib.bench.race import Way, Workload
 from ulib.fleet import model_factory
+from ulib.fleet.readings import margin
 from ulib.fleet.seeds import seeded
 from ulib.kernels.epsilon import LARGEST, epsilon_sweep
 from ulib.membership import FORGET, OUT, RETAIN, Evidence, Schedule, play

@@ -3,6 +3,7 @@
 from ulib.fleet.caching import cached_map
 from ulib.fleet.compute import Compute
 from ulib.fleet.fleet import Fleet
+from ulib.fleet.history import weights_by_epoch
 from ulib.fleet.jobs import Context, Method, Shadow
 from ulib.fleet.loader import Loader
 from ulib.fleet.models.driving import Episodes, Scenario, drive, driving_policy
@@ -31,4 +32,5 @@ __all__ = [
     "driving_policy",
     "model_factory",
     "read_span",
+    "weights_by_epoch",
 ]

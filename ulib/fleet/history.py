@@ -1,17 +1,20 @@
 """One model, watched as it trains."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from ulib.fleet.caching import cached_map
 from ulib.fleet.fleet import Fleet
-from ulib.fleet.jobs import Context, Query, Setup, Shadow, _read
+from ulib.fleet.jobs import Context, Query, Setup, Shadow, Train, _read
 from ulib.fleet.loader import Loader
 from ulib.fleet.readings import read_classifier
 from ulib.fleet.seeds import seeded
 from ulib.fleet.store import Arrays
+
+T = TypeVar("T")
 
 
 def confidence_by_epoch(fleet: Fleet, shadow: Shadow, rows: np.ndarray) -> np.ndarray:
@@ -24,19 +27,40 @@ def confidence_by_epoch(fleet: Fleet, shadow: Shadow, rows: np.ndarray) -> np.nd
 
 def _watch(setup: Setup, job: tuple[Shadow, np.ndarray]) -> Arrays:
     (shadow, rows), setup = job, setup.resident()
-    model, query, readings = setup.original([shadow]), Query(rows, read_classifier, rows[:0]), []
+    query = Query(rows, read_classifier, rows[:0])
+
+    def read(model: nn.Module) -> np.ndarray:
+        return _read(setup, model, 1, query)["signal"].numpy()
+
+    model, train = setup.original([shadow]), Context(setup, [shadow.seed]).train
+    with seeded(shadow.seed):
+        readings = _after_each_pass(train, model, setup.loader([shadow.remaining(0)], [shadow.seed]), read)
+    return {"signal": np.concatenate(readings)}
+
+
+def weights_by_epoch(train: Train, model: nn.Module, loader: Loader) -> Arrays:
+    """Call `train(model, loader)`, and return the state dict after each pass: `[epochs, ...]` by name."""
+
+    def copied(model: nn.Module) -> Arrays:
+        return {name: value.cpu().numpy().copy() for name, value in model.state_dict().items()}
+
+    states = _after_each_pass(train, model, loader, copied)
+    return {name: np.stack([state[name] for state in states]) for name in states[0]}
+
+
+def _after_each_pass(
+    train: Train, model: nn.Module, loader: Loader, look: Callable[[nn.Module], T]
+) -> list[T]:
+    seen = []
 
     class Watched(Loader):
         def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
             modes = {layer: layer.training for layer in model.modules()}
-            readings.append(_read(setup, model, 1, query))
+            seen.append(look(model))
             for layer, mode in modes.items():
                 layer.training = mode
             return super().__iter__()
 
-    with seeded(shadow.seed):
-        loader = Watched(**vars(setup.loader([shadow.remaining(0)], [shadow.seed])))
-        trained = Context(setup, [shadow.seed]).train(model, loader)
-    # The first reading is of the untrained model.
-    readings = [*readings[1:], _read(setup, trained, 1, query)]
-    return {"signal": np.concatenate([reading["signal"].numpy() for reading in readings])}
+    trained = train(model, Watched(**vars(loader)))
+    # The first look is at the untrained model.
+    return [*seen[1:], look(model if trained is None else trained)]

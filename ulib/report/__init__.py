@@ -2,7 +2,7 @@
 
 from ulib.report.claims import Claim, Claims, claims_table, judge
 from ulib.report.display import color, label, listed, say, show, use_style, wide_table
-from ulib.report.intervals import Estimate, mean_interval
+from ulib.report.intervals import Estimate, mean_interval, mean_table
 from ulib.report.planning import Work, plan
 from ulib.report.plots import plot_intervals
 from ulib.report.progress import progress
@@ -21,6 +21,7 @@ __all__ = [
     "label",
     "listed",
     "mean_interval",
+    "mean_table",
     "plan",
     "plot_intervals",
     "progress",

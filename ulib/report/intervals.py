@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
@@ -37,3 +38,19 @@ def mean_interval(values: ArrayLike, alpha: float = 0.05) -> Estimate:
         return Estimate(float(units[0])) if units.size else Estimate(status="undefined")
     half = stdtrit(units.size - 1, 1 - alpha / 2) * units.std(ddof=1) / np.sqrt(units.size)
     return Estimate(float(units.mean()), float(units.mean() - half), float(units.mean() + half))
+
+
+def mean_table(records: Any, by: str | list[str], *, unit: str = "run") -> pd.DataFrame:
+    """A results table with the `mean_interval` of each group of records, over the independent units.
+
+    Args:
+        records: A table, or its rows as dictionaries. Records of one group and unit are averaged first.
+        by: The columns that name a group. Every other column but `unit` is a metric.
+    """
+    labels = [by] if isinstance(by, str) else by
+    means = pd.DataFrame(records).groupby([*labels, unit], sort=False).mean()
+    return pd.DataFrame(
+        mean_interval(group[metric]).row(metric, **dict(zip(labels, names, strict=True)))
+        for names, group in means.groupby(labels, sort=False)
+        for metric in group
+    )
