@@ -33,5 +33,5 @@ def test_each_epoch_of_a_users_loop_is_read_and_training_mode_survives():
                 model[-1].bias.data = torch.arange(10.0) * epoch
 
     fleet = Fleet(data, model_factory("mlp", data), count_epochs)
-    expected = [margin(torch.arange(10.0).expand(20, 10) * epoch, data.y[rows]) for epoch in range(3)]
+    expected = [margin(torch.arange(10.0).double().expand(20, 10) * n, data.y[rows]) for n in range(3)]
     np.testing.assert_allclose(confidence_by_epoch(fleet, Shadow(0, rows), rows), torch.stack(expected))
