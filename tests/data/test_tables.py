@@ -235,6 +235,40 @@ def test_a_separator_that_may_have_been_missed_is_pointed_out(tmp_path, content)
         read(tmp_path, content)
 
 
+def test_no_row_is_lost_without_a_word_whatever_the_cells(tmp_path):
+    rng = np.random.default_rng(0)
+    cells = [
+        "",
+        "1",
+        "2.5",
+        "1.234",
+        "-",
+        "x",
+        "a b",
+        "#1",
+        "Total",
+        "2021",
+        "Jan-20",
+        "2024-01-31",
+        "a",
+        "07",
+        "NA",
+        "inf",
+    ]
+    outcomes = set()
+    for _ in range(150):
+        choices = rng.choice(cells, size=(3, 2))
+        rows = [",".join(rng.choice(pair) for pair in choices) for _ in range(rng.integers(1, 7))]
+        try:
+            table = read(tmp_path, "\n".join(["a,b,c", *rows]))
+        except (UlibError, UserWarning) as said:
+            outcomes.add(type(said))
+        else:
+            outcomes.add(None)
+            assert (list(table), len(table)) == (["a", "b", "c"], sum(row != ",," for row in rows))
+    assert outcomes == {None, UlibError, UserWarning}
+
+
 DAYS = [date(2024, 2, 1), None, date(2023, 12, 31)]
 DATED = pd.DataFrame({"n": [0, 1, 2], "v": pd.Series(DAYS, dtype="datetime64[us]")})
 
@@ -256,7 +290,15 @@ def test_dates_in_a_workbook_and_in_parquet(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "values", [["1.2.10", "1.3.11"], ["<=50K", ">50K"], ["1st", "2nd"], ["May", "June"], ["18-25", "26-35"]]
+    "values",
+    [
+        ["1.2.10", "1.3.11"],
+        ["<=50K", ">50K"],
+        ["1st", "2nd"],
+        ["May", "June"],
+        ["Decile 10", "Market 12"],
+        ["18-25", "26-35"],
+    ],
 )
 def test_ordinary_categories_need_no_word(tmp_path, values):
     assert read(tmp_path, column(*values))["v"].tolist() == values

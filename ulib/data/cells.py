@@ -29,9 +29,10 @@ _FORMATTED = re.compile(
     r"[-+−(]?[$€£¥] ?-?[\d.,]+\)?|[-+−]?[\d.,]+\s?[%$€£¥]|\([\d.,]+\)|[\d.,]+-|'-?[\d.,]+"
 )
 _WITH_UNIT = re.compile(r"[<>~≤≥]=? ?[\d.,]+|-?[\d.,]*\d\s?(?!st$|nd$|rd$|th$|[A-Z]$)[^\d\s.,]{1,8}")
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|t|(?:tem|o|em)ber)?"
 _DATE = re.compile(
     r"(?:[12]\d{3}([-/.])\d\d?\1\d\d?|[0-3]?\d([-/.])[0-3]?\d\2[12]\d{3}|[0-3]?\d/[0-3]?\d/\d\d"
-    r"|(?:\d\d?[ -])?(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[ -](?:\d\d?,? )?\d\d(?:\d\d)?)"
+    rf"|(?:\d\d?[ -])?{_MONTH}[ -](?:\d\d?,? )?\d\d(?:\d\d)?)"
     r"(?:[ T]\d\d?:\d\d.{0,20})?",
     re.IGNORECASE,
 )
@@ -175,7 +176,7 @@ def _dates(column: Column, date_format: str | None) -> pd.Series | None:
     if not date_format and not dated[0][:4].isdigit():
         with warnings.catch_warnings(action="ignore"):  # that a date contradicts `dayfirst`
             guesses = {guess_datetime_format(v, dayfirst=first) for v in dated[:9] for first in (True, False)}
-        layouts |= set(filter(None, guesses))
+        layouts |= {guess for guess in guesses if guess and "%Y" in guess}
     readings = sorted(map(parsed, sorted(layouts)), key=lambda dates: dates.isna().sum())
     fix = f"Name the layout, as in {option('date_format', '%d/%m/%Y')}. {column.as_text}"
     if readings[0].isna().all():
