@@ -41,9 +41,14 @@ edition: $(INSTALLED)
 
 # CUDA's packages are left out: a PyTorch build that needs them asks for them itself.
 # So are pins for Python 3.14 alone, which uv would next time prefer on 3.13 too.
+# uv ignores a package's upper bound on Python and pip does not, so each Python at hand tries the result.
 lock:
 	uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate -o requirements.lock
 	grep -Ev "^(nvidia|cuda)-|; python_full_version >= '3.14'( and|$$)" requirements.lock > requirements.lock.new && mv requirements.lock.new requirements.lock
+	for python in python3.11 python3.12 python3.13; do \
+		$$python -m pip --version >/dev/null 2>&1 || { echo "Not checked: $$python"; continue; }; \
+		$$python -m pip install --dry-run --ignore-installed --quiet --report - -c requirements.lock ".[dev]" >/dev/null || exit 1; \
+	done
 
 install: $(INSTALLED)
 

@@ -330,6 +330,8 @@ def test_text_is_not_altered(tmp_path):
 def test_two_spellings_of_a_category_are_kept_and_pointed_out(tmp_path):
     with pytest.warns(UserWarning, match="line 3: 'Male' .* another value than 'male'"):
         assert read(tmp_path, "sex,n\nmale,1\nMale,2\n")["sex"].tolist() == ["male", "Male"]
+    with pytest.warns(UserWarning, match="another value than"):
+        read(tmp_path, column("Master's", "Master’s"))
 
 
 @pytest.mark.parametrize("options", [{}, {"sep": ";", "decimal": ","}, {"sep": "\t", "index": True}])

@@ -210,7 +210,10 @@ def _truths_or_categories(column: Column) -> pd.Series:
         return truths
     spellings: dict[str, str] = {}
     for value in column.present:
-        first = spellings.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip("."), value)
+        plain = (
+            unicodedata.normalize("NFKC", value).casefold().rstrip(".").replace("’", "'").replace("–", "-")
+        )
+        first = spellings.setdefault(plain, value)
         if first != value and len(value) > 2:
             _warn(
                 column.about(value, f"is read as another value than {first!r}. If they are one, spell it so.")
