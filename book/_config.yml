@@ -14,19 +14,21 @@ latex:
   use_jupyterbook_latex: false
 
 sphinx:
-  extra_extensions: [sphinx-mathjax-offline, sphinx.ext.autodoc, sphinx.ext.napoleon]
   local_extensions: {reference: _ext}
   config:
     add_module_names: false
     autodoc_member_order: bysource
-    autodoc_preserve_defaults: true
     autodoc_typehints: none  # the docstrings give the types in words, which reads better than their aliases
     default_role: literal
     napoleon_use_ivar: true
     napoleon_use_rtype: false
     toc_object_entries_show_parents: hide
+    # In place of jupyter-book's list, whose sphinx_thebe raises an error on every page.
+    extensions: [jupyter_book, myst_nb, reference, sphinx-mathjax-offline, sphinx.ext.napoleon, sphinx_book_theme,
+                 sphinx_comments, sphinx_copybutton, sphinx_design, sphinx_external_toc, sphinx_togglebutton]
     html_context: {default_mode: light}
     html_show_copyright: false
+    html_show_search_summary: false  # a page opened as a file may not fetch the others
     html_theme_options:
       navbar_persistent: []
       footer_content_items: [extra-footer.html]

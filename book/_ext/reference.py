@@ -10,4 +10,5 @@ def _skip(app, what, name, member, skip, options):
 
 
 def setup(app):
+    app.setup_extension("sphinx.ext.autodoc")
     app.connect("autodoc-skip-member", _skip)
