@@ -9,6 +9,7 @@ import types
 from importlib import import_module
 
 import pytest
+import yaml
 from IPython.core.inputtransformer2 import TransformerManager
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -105,3 +106,9 @@ def test_the_lock_file_pins_every_dependency_within_its_range():
             assert versions and all(version in need.specifier for version in versions), (
                 f"{need}: run make lock"
             )
+
+
+def test_the_citation_is_of_this_version():
+    citation = yaml.safe_load((ROOT / "CITATION.cff").read_bytes())
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    assert (citation["version"], citation["license"]) == (ulib.__version__, project["license"])
