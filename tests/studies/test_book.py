@@ -2,8 +2,11 @@
 
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
+import nbformat
 import pytest
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from ulib.studies import book, catalog, edition, render, run
 
@@ -154,3 +157,46 @@ def test_somebody_elses_html_folder_is_kept(toy_book, ulib):
     Path("html/mine.html").touch()
     assert ulib("book", "--out", ".").status == 2
     assert [file.name for file in Path().rglob("*")] == ["html", "mine.html"]
+
+
+def test_a_readers_folder_makes_a_book(toy_book, ulib, write_study):
+    assert ulib("init", "mine").status == 0
+    for study in set(catalog.STUDIES) - {"ruli_text"}:
+        Path("mine", f"{study}.ipynb").unlink()
+    copy = Path("mine/ruli_text.ipynb")
+    copy.write_text(text(copy).replace("shadows = 4", "shadows = 77").replace("Toy study", "Edited"), "utf-8")
+    Path("mine/helper.py").write_text("word = 'nearby'")
+    Path("mine/a sketch.svg").write_text('<svg xmlns="http://www.w3.org/2000/svg"/>')
+    cells = [
+        new_code_cell("import helper; print(helper.word)"),
+        new_markdown_cell("![Sketch](a%20sketch.svg)"),
+    ]
+    nbformat.write(new_notebook(cells=cells), "mine/my notes.ipynb")
+    ending = ulib("book", "mine")
+
+    assert ending.status == 0, ending.err
+    front, edited, added = (text(f"_build/html/{name}.html") for name in ("index", "ruli_text", "my notes"))
+    assert "<title>Edited" in edited and "77 models" in edited and "notebook in your folder" in edited
+    assert (
+        "<title>my notes" in added
+        and "nearby" in added
+        and Path("_build/html", unquote(re.search('src="(_images.*?)"', added)[1])).exists()
+    )
+    assert "77 on digits" in front and "Your chapters" in front and "my%20notes.html" in front
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["absent"], "not a folder of notebooks"),
+        (["mine", "--published"], "ulib's own notebooks"),
+        (["mine", "--chapter", "note"], "Did you mean 'notes'?"),
+        (["taken"], "already has a page named index"),
+    ],
+)
+def test_a_bad_folder_is_refused_before_any_work(toy_book, ulib, write_study, arguments, message):
+    for path in (Path("mine/notes.ipynb"), Path("taken/index.ipynb")):
+        path.parent.mkdir()
+        write_study(path)
+    ending = ulib("book", *arguments)
+    assert ending.status == 2 and message in ending.err and not Path("_build").exists()

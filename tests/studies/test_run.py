@@ -185,3 +185,40 @@ def test_a_stopped_client_leaves_no_process_behind(ulib, write_study, name):
     if name == "SIGINT":
         assert client.returncode == 130 and said.splitlines()[-1].startswith("Interrupted")
         assert "Traceback" not in said
+
+
+def test_a_folder_holds_one_run_and_whatever_is_the_users(ulib, write_study):
+    saves = "import os; open(os.environ['ULIB_OUT'] + '/extra.csv', 'w').close()"
+    assert ulib("run", write_study("first.ipynb", saves), "--out", "out").status == 0
+    Path("out/backup.ipynb").write_bytes(Path("out/first.ipynb").read_bytes())
+    write_study("out/mine.ipynb")
+    mine = ["backup.ipynb", "mine.ipynb"]
+
+    assert ulib("run", write_study("second.ipynb", "1 / 0"), "--out", "out").status == 2
+    assert sorted(file.name for file in Path("out").iterdir()) == [*mine, "second.ipynb"]
+    assert "may hold your work" in ulib("run", write_study("mine.ipynb"), "--out", "out").err
+    assert ulib("run", write_study("third.ipynb"), "--out", "out").status == 0
+    assert sorted(file.name for file in Path("out").iterdir()) == [
+        *mine,
+        "report.html",
+        "results.json",
+        "third.ipynb",
+    ]
+
+
+def test_export_saves_what_the_notebook_shows(ulib, write_study):
+    shows = """\
+import matplotlib.pyplot as plt, pandas as pd
+from ulib.report import Report, publish, show
+
+show(plt.figure(), "Empty.")
+for number in (1, 2):
+    show(pd.DataFrame({"n": [number]}), "Counted.")
+publish(Report(title="Toy", table=pd.DataFrame()))"""
+    assert ulib("run", write_study("toy.ipynb", shows), "--export", "--out", "out").status == 0
+    names = (
+        "figure_01.pdf figure_01.svg figure_01.txt report table_01.md table_01.tex table_02.md table_02.tex"
+    )
+    assert sorted(file.name for file in Path("out/export").iterdir()) == names.split()
+    assert "| 2 |" in Path("out/export/table_02.md").read_text()
+    assert "export/report/table_01.tex" in Report.load("out").provenance["files"]

@@ -1,5 +1,7 @@
 """`ulib book`, `run`, `list` and `init`."""
 
+import os
+from contextlib import chdir
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,15 +29,21 @@ class PairedOption(TyperCommand):
             if joined[-1] in ("-p", "--parameter") and len(waiting) > 1 and "=" not in waiting[0]:
                 has_value = waiting[1] != "-p" and not waiting[1].startswith("--")
                 joined.append(f"{waiting.pop(0)}={waiting.pop(0)}" if has_value else waiting.pop(0))
+        if sum(word.partition("=")[0] == "--sweep" for word in joined) > 1:
+            ctx.fail("Give --sweep once: it varies one parameter.")
         return super().parse_args(ctx, joined)
 
 
 def book(
+    directory: Annotated[
+        Path | None,
+        typer.Argument(metavar="[DIR]", help="Run the notebooks of this folder, from `ulib init`."),
+    ] = None,
     scale: Scale = None,
     published: Annotated[
         bool, typer.Option("--published", help="Show the stored run on the real data, computing nothing.")
     ] = False,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The book is DIR/html/index.html.")] = Path(
+    out: Annotated[Path, typer.Option(metavar="OUT", help="The book is OUT/html/index.html.")] = Path(
         "_build"
     ),
     chapter: Annotated[
@@ -60,14 +68,21 @@ def book(
         )
     if refresh_edition and scale not in (None, edition.SCALE):
         raise UlibError(f"The edition is run at {edition.SCALE} scale. Leave out --scale.")
-    scale = edition.SCALE if refresh_edition else scale or "quick"
-    chosen = [] if published else books.choose(scale, chapter or [])
+    if directory and (published or refresh_edition):
+        raise UlibError(
+            "The edition is of ulib's own notebooks. Leave out the folder, or the edition's flag."
+        )
+    folder, out = directory and directory.resolve(), out.resolve()
+    scale = edition.SCALE if refresh_edition else scale
+    chosen = [] if published else books.choose(scale, chapter or [], folder)
     environment = _environment(device, workers, scheduler)
-    if dry_run:
-        books.dry_run(chosen, environment, typer.echo)
-        return
-    page = books.build(chosen, out, environment, typer.echo, refresh=refresh_edition)
-    typer.echo(f"Open the book: {page.resolve().as_uri()}")
+    # A reader's notebooks run in their own folder, as they do in JupyterLab.
+    with chdir(folder or "."):
+        if dry_run:
+            books.dry_run(chosen, environment, typer.echo)
+            return
+        page = books.build(chosen, out, environment, typer.echo, refresh=refresh_edition)
+    typer.echo(f"Open the book: {page.as_uri()}")
 
 
 def run(
@@ -77,10 +92,17 @@ def run(
         list[str] | None,
         typer.Option("-p", "--parameter", metavar="NAME VALUE", help="Set a parameter; a list is a,b,c."),
     ] = None,
+    sweep: Annotated[
+        tuple[str, str] | None,
+        typer.Option(metavar="NAME V1,V2", help="Run once for each value of a parameter, and compare."),
+    ] = None,
     chapter: Annotated[
         str | None, typer.Option(metavar="NAME", help="Start from this chapter's values; see `ulib list`.")
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: results/STUDY.")] = None,
+    export: Annotated[
+        bool, typer.Option("--export", help="Also save figures as PDF and SVG, tables as Markdown and LaTeX.")
+    ] = False,
     device: Device = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -89,16 +111,22 @@ def run(
     """Run one study, and save its notebook, report.html and results.json."""
     from ulib.studies.catalog import prepare
 
-    prepared = prepare(study, scale, dict(map(_pair, parameter or [])), variant=chapter)
-    environment = _environment(device, workers, scheduler)
+    changes = dict(map(_pair, parameter or []))
+    prepared = prepare(study, scale, changes, variant=chapter)
+    environment, folder = _environment(device, workers, scheduler), out or Path("results", prepared.name)
 
     from ulib.studies import run as runs
+    from ulib.studies import sweep as sweeps
 
+    swept = sweeps.by_value(study, scale, changes, chapter, *sweep) if sweep else []
     if dry_run:
-        typer.echo(runs.dry_run(prepared, environment))
+        for one in swept or [prepared]:
+            typer.echo(f"{one.name}\n" * bool(sweep) + runs.dry_run(one, environment))
         return
-    folder = out or Path("results", prepared.name)
-    runs.run(prepared, folder, environment)
+    if sweep:
+        sweeps.sweep(sweep[0], swept, folder, environment, typer.echo, export=export)
+    else:
+        runs.run(prepared, folder, environment, export=export)
     typer.echo(f"Report: {folder / 'report.html'}")
 
 
@@ -121,7 +149,8 @@ def init(
 
     write_copies(directory, scale or "quick", student=student)
     typer.echo(
-        f"The notebooks are in {directory}. Open them in JupyterLab, or give one's path to `ulib run`."
+        f"The notebooks are in {directory}. Open them in JupyterLab, give one to `ulib run`, or bind them "
+        f"with `ulib book {directory}`."
     )
 
 
@@ -134,4 +163,6 @@ def _pair(text: str) -> tuple[str, str]:
 
 def _environment(device: str | None, workers: int | None, scheduler: str | None) -> dict[str, str]:
     asked = {"ULIB_DEVICE": device, "ULIB_WORKERS": workers, "ULIB_SCHEDULER": scheduler}
+    for name in filter(os.environ.get, ("ULIB_DATA", "ULIB_CACHE")):  # the kernel may start in another folder
+        asked[name] = str(Path(os.environ[name]).expanduser().absolute())
     return {name: str(value) for name, value in asked.items() if value is not None}

@@ -13,8 +13,9 @@ from tqdm import tqdm
 
 from ulib.errors import UlibError, unknown
 from ulib.studies import edition, render, run
-from ulib.studies.catalog import STUDIES, Chapter, chapters, require_extra
+from ulib.studies.catalog import STUDIES, Chapter, chapters, in_folder, require_extra
 from ulib.studies.edition import Outcome
+from ulib.studies.parameters import tagged
 
 Tell = Callable[[str], None]
 
@@ -22,10 +23,11 @@ _MOST_AT_ONCE = 4
 _ONE_CORE = dict.fromkeys(("ULIB_WORKERS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
-def choose(scale: str, names: list[str]) -> list[Chapter]:
-    """The named studies and chapters at a scale, or all of them."""
-    every = [chapter for study in STUDIES for chapter in chapters(study, scale)]
-    known = dict.fromkeys([*STUDIES, *(chapter.name for chapter in every)])
+def choose(scale: str | None, names: list[str], folder: Path | None = None) -> list[Chapter]:
+    """The named studies and chapters at a scale, or all of them. A reader's `folder` has its own."""
+    ours = (chapter for study in STUDIES for chapter in chapters(study, scale or "quick"))
+    every = in_folder(folder, scale) if folder else list(ours)
+    known = dict.fromkeys(name for chapter in every for name in (chapter.study, chapter.name))
     for name in names:
         if name not in known:
             raise unknown("chapter", name, known)
@@ -34,7 +36,8 @@ def choose(scale: str, names: list[str]) -> list[Chapter]:
 
 def dry_run(chosen: list[Chapter], environment: Mapping[str, str], tell: Tell) -> None:
     for chapter in chosen:
-        tell(f"{chapter.name}\n{_lack(chapter) or run.dry_run(chapter, environment)}\n")
+        unplanned = "" if tagged(chapter.notebook, "plan") else "It has no cell tagged 'plan'."
+        tell(f"{chapter.name}\n{_lack(chapter) or unplanned or run.dry_run(chapter, environment)}\n")
     if not chosen:
         tell("Nothing would be computed.")
 

@@ -46,10 +46,14 @@ class Chapter:
         return self.source.stem
 
     @property
-    def fingerprint(self) -> str:
-        """Changes when the text, the code or a parameter does."""
-        cells = [[cell.cell_type, cell.source] for cell in self.notebook.cells]
-        return hashlib.sha256(json.dumps(cells).encode()).hexdigest()
+    def ours(self) -> bool:
+        return self.source.parent == ROOT / "notebooks"
+
+
+def fingerprint(notebook: NotebookNode) -> str:
+    """Changes when the text, the code or a parameter does."""
+    cells = [[cell.cell_type, cell.source] for cell in notebook.cells]
+    return hashlib.sha256(json.dumps(cells).encode()).hexdigest()
 
 
 def chapters(study: str, scale: str) -> list[Chapter]:
@@ -86,6 +90,18 @@ def prepare(
         chosen = {key: value for key, value in chosen.items() if key in declared(notebook)}
     fill(notebook, chosen | dict(changes or {}))
     return Chapter(name, source, scale, notebook)
+
+
+def in_folder(folder: Path, scale: str | None) -> list[Chapter]:
+    """A reader's notebooks: the copies of the studies, at `scale` if one is given, and then their own."""
+    paths = [path for path in sorted(folder.glob("*.ipynb")) if not path.name.startswith(".")]
+    if not paths:
+        raise UlibError(f"{folder} is not a folder of notebooks. `ulib init DIR` makes one.")
+    pages = {"search", "genindex", *(page.stem for page in (ROOT / "book").glob("*.md"))}
+    for path in paths:
+        if path.stem.lower() in pages:
+            raise UlibError(f"The book already has a page named {path.stem}. Rename {path}.")
+    return [prepare(str(path), scale if path.stem in STUDIES else None) for path in paths]
 
 
 def require_extra(study: str) -> None:

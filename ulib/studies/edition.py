@@ -43,7 +43,7 @@ def folder() -> Path:
 def read_run(chapter: Chapter, run: Path, *, published: bool = False) -> Outcome:
     notebook = read_notebook(run / f"{chapter.study}.ipynb")
     claims = json.loads((run / "results.json").read_bytes())["claims"]
-    changed = notebook.metadata.get("ulib", {}).get("fingerprint") != chapter.fingerprint
+    changed = notebook.metadata.get("ulib", {}).get("fingerprint") != catalog.fingerprint(chapter.notebook)
     warning = "Its notebook or parameters have changed since this run, so a rerun may differ."
     return Outcome(chapter, notebook, claims, published, warning if changed else "")
 

@@ -105,7 +105,7 @@ def _convert(name: str, given: Any, default: Any) -> Any:
     if isinstance(default, list | tuple):
         kinds = {type(item) for item in default}
         example = 0.0 if kinds == {int, float} else default[0] if len(kinds) == 1 else None
-        return type(default)(_convert(name, item, example) for item in _items(given))
+        return type(default)(_convert(name, item, example) for item in split(given))
     if default is None:
         return _guess(given) if isinstance(given, str) else given
     kind, value = type(default), given
@@ -119,7 +119,8 @@ def _convert(name: str, given: Any, default: Any) -> Any:
     return value
 
 
-def _items(given: Any) -> list[Any]:
+def split(given: Any) -> list[Any]:
+    """The items of a list, which may be typed as `a,b` or `[a, b]`."""
     if not isinstance(given, str):
         return list(given) if isinstance(given, list | tuple) else [given]
     text = given.strip()

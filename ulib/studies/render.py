@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 import nbformat
 import yaml
@@ -15,6 +16,7 @@ from jinja2 import Environment, PackageLoader
 from nbformat import NotebookNode
 
 from ulib.errors import UlibError
+from ulib.files import write_atomically
 from ulib.studies import catalog
 from ulib.studies.catalog import STUDIES, title
 from ulib.studies.edition import Outcome
@@ -50,14 +52,15 @@ def render(shown: list[Outcome], published: list[Outcome], current: list[Outcome
         command = [sys.executable, "-P", "-X", "utf8", "-c", "from jupyter_book.cli.main import main; main()"]
         command += ["build", str(source), "--path-output", scratch, "--warningiserror", "--keep-going", "-q"]
         done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
-        if (built / "index.html").exists():
+        if has_pages := (built / "index.html").exists():
             _replace(site, built)
     if done.returncode:
         log = plain(done.stderr).replace(scratch, "")
         warnings = "\n".join(
             line.lstrip("/\\") for line in re.findall(r".*(?:WARNING|ERROR|CRITICAL).*", log)
         )
-        raise UlibError(f"jupyter-book found faults in the book:\n{warnings or log[-3000:]}")
+        where = f"\nThe pages, with these faults, are in {site}." if has_pages else ""
+        raise UlibError(f"jupyter-book found faults in the book:\n{warnings or log[-3000:]}{where}")
     return site / "index.html"
 
 
@@ -66,6 +69,7 @@ def claims_page(published: list[Outcome], current: list[Outcome], *, only_contra
     runs = {"Edition": published, "This run": current}
     runs = {name: outcomes for name, outcomes in runs.items() if any(one.claims for one in outcomes)}
     studies: dict[str, dict[str, list[dict]]] = {study: {} for study in STUDIES}
+    studies |= {one.chapter.study: {} for one in current}
     for run, outcomes in runs.items():
         for outcome in outcomes:
             study = outcome.chapter.study
@@ -79,6 +83,9 @@ def claims_page(published: list[Outcome], current: list[Outcome], *, only_contra
                 del claims[key]
     missing = {one.chapter.study for one in published if not one.published}
     titles = {study: title(catalog.prepare(study, None).notebook) for study in STUDIES}
+    titles |= {
+        one.chapter.study: title(one.notebook) or one.chapter.study for one in current if not one.chapter.ours
+    }
     template = Environment(loader=PackageLoader("ulib.studies", "."), autoescape=True).get_template(
         "claims.html"
     )
@@ -104,6 +111,8 @@ def _relink(markdown: str) -> str:
 
 def _add_chapters(source: Path, shown: list[Outcome]) -> None:
     contents = yaml.safe_load((source / "_toc.yml").read_bytes())
+    if added := [{"file": one.chapter.study} for one in shown if one.chapter.study not in STUDIES]:
+        contents["parts"].insert(0, {"caption": "Your chapters", "chapters": added})
     for entry in (entry for part in contents["parts"] for entry in part["chapters"]):
         outcomes = [outcome for outcome in shown if outcome.chapter.study == entry["file"]]
         # The first chapter takes the study's name, so that a link to it holds at every scale.
@@ -112,7 +121,20 @@ def _add_chapters(source: Path, shown: list[Outcome]) -> None:
             entry["sections"] = [{"file": name} for name in names[1:]]
         for name, outcome in zip(names, outcomes, strict=False):
             nbformat.write(_for_reading(outcome), source / f"{name}.ipynb")
+            _copy_linked(outcome, source)
     (source / "_toc.yml").write_text(yaml.safe_dump(contents), encoding="utf-8")
+
+
+def _copy_linked(outcome: Outcome, source: Path) -> None:
+    """The pictures and other files in a notebook's folder that its text links to."""
+    folder = outcome.chapter.source.parent.resolve()
+    prose = "\n".join(cell.source for cell in outcome.notebook.cells if cell.cell_type == "markdown")
+    for link in re.findall(r"\]\(([^):\s]+)", prose):
+        file = (folder / unquote(link)).resolve()
+        if file.is_relative_to(folder) and file.is_file() and file.suffix not in (".ipynb", ".md"):
+            name = file.relative_to(folder).as_posix()
+            for spelling in {name, quote(name)}:  # MyST looks for a picture under its URL
+                write_atomically(source / spelling, file.read_bytes())
 
 
 def _for_reading(outcome: Outcome) -> NotebookNode:
@@ -134,6 +156,8 @@ def _for_reading(outcome: Outcome) -> NotebookNode:
                 data["text/html"] = unbroken_intervals(data["text/html"])
         if captions := [data.get("text/plain", "") for data in shown if "image/png" in data]:
             cell.metadata.setdefault("mystnb", {})["image"] = {"alt": " ".join(captions)}
+    if not title(notebook):
+        notebook.cells.insert(0, nbformat.v4.new_markdown_cell(f"# {outcome.chapter.study}"))
     prose = [cell for cell in notebook.cells if cell.cell_type == "markdown"]
     for cell in prose:
         cell.source = _relink(cell.source)
@@ -143,7 +167,7 @@ def _for_reading(outcome: Outcome) -> NotebookNode:
 
 
 def _notice(outcome: Outcome) -> str:
-    parts = []
+    parts = [] if outcome.chapter.ours else ['<p class="ulib-notice">From a notebook in your folder.</p>']
     if scale := outcome.notebook.metadata.get("ulib", {}).get("scale"):
         run = "The published run" if outcome.published else "Run"
         parts.append(f'<p class="ulib-notice">{run} at <code>{scale}</code> scale: {_SCALES[scale]}</p>')

@@ -4,14 +4,18 @@ import json
 import platform
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from threading import Event
 
+import nbformat
+from nbformat import NotebookNode
+
 import ulib
 from ulib.errors import UlibError
-from ulib.files import write_atomically
-from ulib.studies.catalog import Chapter, require_extra, title
+from ulib.files import check_writable, write_atomically
+from ulib.studies.catalog import Chapter, fingerprint, read_notebook, require_extra, title
 from ulib.studies.execute import execute
 from ulib.studies.page import page
 from ulib.studies.parameters import tagged, values
@@ -19,25 +23,38 @@ from ulib.studies.parameters import tagged, values
 _ALWAYS = ("results.json", "report.html")
 
 
-def run(chapter: Chapter, out: Path, environment: Mapping[str, str], cancelled: Event | None = None) -> None:
+def run(
+    chapter: Chapter,
+    out: Path,
+    environment: Mapping[str, str],
+    cancelled: Event | None = None,
+    *,
+    export: bool = False,
+) -> None:
     """Write `STUDY.ipynb`, `report.html` and `results.json`. A failed run leaves only the first."""
     require_extra(chapter.study)
     executed = out / f"{chapter.study}.ipynb"
     if executed.exists() and executed.samefile(chapter.source):
         raise UlibError(f"The run would overwrite {chapter.source}. Choose another folder with --out.")
-    write_atomically(executed, chapter.source.read_bytes())  # an unwritable folder shows before the work
-    for stale in (*further_files(out), *_ALWAYS):
-        (out / stale).unlink(missing_ok=True)
-    chapter.notebook.metadata["ulib"] = {"scale": chapter.scale, "fingerprint": chapter.fingerprint}
+    if executed.exists() and "ulib" not in read_notebook(executed).metadata:
+        raise UlibError(f"{executed} may hold your work, so it stays. Choose another folder with --out.")
+    clear(out)
+    chapter.notebook.metadata["ulib"] = _stamp(chapter.notebook, chapter.study) | {"scale": chapter.scale}
+    write_atomically(executed, nbformat.writes(chapter.notebook).encode())
     start = time.monotonic()
     # What the study publishes is held back until its last cell has run.
     with tempfile.TemporaryDirectory() as folder:
-        notebook = execute(
-            chapter.notebook, chapter.name, {**environment, "ULIB_OUT": folder}, executed, cancelled
-        )
+        variables = {
+            **environment,
+            "ULIB_OUT": folder,
+            "ULIB_EXPORT": str(Path(folder, "export")) if export else "",
+        }
+        notebook = execute(chapter.notebook, chapter.name, variables, executed, cancelled)
         found = (file.relative_to(folder).as_posix() for file in Path(folder).rglob("*") if file.is_file())
         further = sorted(set(found) - set(_ALWAYS))
-        results = _results(chapter, Path(folder) / "results.json", further, time.monotonic() - start)
+        results = _results(
+            chapter, Path(folder) / "results.json", [executed.name, *further], time.monotonic() - start
+        )
         for name in further:
             write_atomically(out / name, Path(folder, name).read_bytes())
     write_atomically(out / "report.html", page(notebook, chapter.name).encode())
@@ -58,12 +75,46 @@ def dry_run(chapter: Chapter, environment: Mapping[str, str]) -> str:
 
 
 def further_files(out: Path) -> list[str]:
-    """What the run in `out` saved besides its three files. Anything else there is not ours to remove."""
+    """What the run in `out` saved besides its results and its page. The rest is not ours to remove."""
     try:
         names = json.loads((out / "results.json").read_bytes())["provenance"]["files"]
         return [name for name in names if (out / name).resolve().is_relative_to(out.resolve())]
     except (OSError, ValueError, KeyError, TypeError):
         return []
+
+
+def clear(out: Path, keep: Collection[Path] = ()) -> None:
+    """Remove what earlier runs left in `out`, finished or not, but for the folders of a sweep in `keep`."""
+    check_writable(out)
+    for folder in {out, *(one for one in out.glob("sweep/[0-9]*-*") if one.is_dir())} - set(keep):
+        for file in saved_files(folder):
+            file.unlink(missing_ok=True)
+            with suppress(OSError):  # the folders that this leaves empty
+                for parent in file.relative_to(out).parents[:-1]:
+                    (out / parent).rmdir()
+
+
+def saved_files(out: Path) -> list[Path]:
+    """A run that failed has no `results.json` to list its notebook, which is then known by its stamp."""
+    names = {*further_files(out), *_ALWAYS}
+    for file in out.glob("*.ipynb"):
+        with suppress(UlibError):
+            notebook = read_notebook(file)
+            if _stamp(notebook, file.stem).items() <= notebook.metadata.get("ulib", {}).items():
+                names.add(file.name)
+    return [out / name for name in sorted(names)]
+
+
+def is_finished(chapter: Chapter, out: Path, *, export: bool) -> bool:
+    """Whether `out` holds a whole run of this very notebook."""
+    executed, files = out / f"{chapter.study}.ipynb", further_files(out)
+    whole = executed.name in files and all((out / name).exists() for name in files)
+    same = whole and fingerprint(read_notebook(executed)) == fingerprint(chapter.notebook)
+    return same and (not export or (out / "export").exists())
+
+
+def _stamp(notebook: NotebookNode, study: str) -> dict[str, str | None]:
+    return {"study": study, "fingerprint": fingerprint(notebook)}
 
 
 def _results(chapter: Chapter, published: Path, further: list[str], seconds: float) -> str:

@@ -1,0 +1,118 @@
+"""A study run once for each value of a parameter, and the runs side by side."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ulib.errors import UlibError
+from ulib.report import Picture, Report, label, plot_intervals, wide_table
+from ulib.report.display import PALETTE
+from ulib.report.results import MEASURES
+from ulib.studies import run
+from ulib.studies.catalog import Chapter, prepare
+from ulib.studies.parameters import spelt, split, values
+
+_ROWS_DRAWN = 12
+
+
+def by_value(
+    study: str, scale: str | None, changes: Mapping[str, str], variant: str | None, name: str, given: str
+) -> list[Chapter]:
+    """A chapter for each value, named `NAME=VALUE`. A bad value is refused before any of them runs."""
+    if name in changes:
+        raise UlibError(f"{name} is both set with -p and swept. Leave out one of the two.")
+    if name in MEASURES:
+        raise UlibError(f"{name!r} is a column of every result, so it cannot be swept. Rename the parameter.")
+    runs = [prepare(study, scale, {**changes, name: value}, variant=variant) for value in split(given)]
+    runs = [replace(one, name=f"{name}={spelt(values(one.notebook)[name])}") for one in runs]
+    if len({one.name for one in runs}) < max(len(runs), 2):
+        raise UlibError(f"--sweep needs two or more values, each once. Write: --sweep {name} V1,V2")
+    return runs
+
+
+def sweep(
+    name: str,
+    runs: list[Chapter],
+    out: Path,
+    environment: Mapping[str, str],
+    tell: Callable[[str], None],
+    *,
+    export: bool,
+) -> None:
+    """Run each in a folder of `out/sweep`, except those that a stopped sweep finished, and compare them."""
+    stopped, folders, kept = not (out / "results.json").exists(), [], []
+    for number, one in enumerate(runs, start=1):
+        folders.append(out / "sweep" / re.sub(r"[^-=.\w]+|\.$", "_", f"{number}-{one.name}"[:60]))
+        if stopped and run.is_finished(one, folders[-1], export=export):
+            kept.append(folders[-1])
+    run.clear(out, keep=kept)
+    for number, (one, folder) in enumerate(zip(runs, folders, strict=True), start=1):
+        if folder in kept:
+            tell(f"[{number}/{len(runs)}] {one.name} is kept from the sweep that stopped, in {folder}")
+        else:
+            tell(f"[{number}/{len(runs)}] {one.name}")
+            run.run(one, folder, environment, export=export)
+    report = compare(name, {one.name: Report.load(at) for one, at in zip(runs, folders, strict=True)})
+    saved = [file for folder in folders for file in run.saved_files(folder)]
+    saved.append(out / "comparison.csv")
+    if export:
+        saved += report.export(out / "export")
+    report.provenance["files"] = [file.relative_to(out).as_posix() for file in saved]
+    report.save(out)
+
+
+def compare(name: str, reports: dict[str, Report]) -> Report:
+    """One report whose rows carry the swept name. Each run keeps its own verdict, so this has none."""
+    swept = {key: one.parameters[name] for key, one in reports.items()}
+    tables = {key: one.table.rename(columns={name: f"study_{name}"}) for key, one in reports.items()}
+    table = pd.concat(tables, names=[name, None]).reset_index(name)
+    labels = [column for column in table if column not in (name, *MEASURES)]
+    wide = wide_table(
+        table.astype(object).fillna(dict.fromkeys(labels, "–")), [*labels, "metric"], name, ".4g"
+    )
+    first = next(iter(reports.values()))
+    shared = {
+        key: value
+        for key, value in first.parameters.items()
+        if all(one.parameters.get(key) == value for one in reports.values())
+    }
+    return Report(
+        title=f"{first.title}, by {name}",
+        table=table.assign(
+            **{name: pd.Series([_cell(swept[key]) for key in table[name]], table.index, object)}
+        ),
+        reasons=[f"{key}: {one.verdict}" for key, one in reports.items() if one.verdict],
+        notes=list(dict.fromkeys(note for one in reports.values() for note in one.notes)),
+        details={"Comparison": wide} if len(table) else {},
+        pictures=[_picture(table.reset_index(drop=True), name, labels)] if len(table) else [],
+        claims=[
+            replace(claim, id=f"{claim.id}@{key}", statement=f"With {key}: {claim.statement}")
+            for key, one in reports.items()
+            for claim in one.claims
+        ],
+        parameters=shared | {name: list(swept.values())},
+        provenance={"sweep": name, "runs": {key: one.provenance for key, one in reports.items()}},
+    )
+
+
+def _cell(value: Any) -> Any:
+    return value if isinstance(value, int | float | str) else spelt(value)
+
+
+def _picture(table: pd.DataFrame, name: str, labels: list[str]) -> Picture:
+    metric = "auc" if (table["metric"] == "auc").any() else table["metric"].iloc[0]
+    table = table[table["metric"] == metric]
+    telling = [column for column in labels if table[column].nunique(dropna=False) > 1]
+    rows = [", ".join(label(str(one)) for one in row if pd.notna(one)) for row in table[telling].to_numpy()]
+    table = table.assign(**{" row": rows})
+    drawn = table[table[" row"].isin(list(dict.fromkeys(rows))[:_ROWS_DRAWN])]
+    inks = dict(zip(table[name].unique(), PALETTE * len(table), strict=False))
+    part = f" These are the first {_ROWS_DRAWN} of its {len(set(rows))} rows." * (len(drawn) < len(table))
+    return Picture(
+        f"{metric} for each value of {name}, with its interval.{part}",
+        lambda: plot_intervals(drawn, " row", hue=name, colors=inks.__getitem__),
+    )
