@@ -272,6 +272,15 @@ def test_device_and_precision_are_the_workers(pretend):
     assert len(keys) == 3
 
 
+def test_stacks_are_sized_to_the_smallest_gpu_of_the_workers(pretend):
+    data, sizes = Dataset("zeros", torch.zeros(4, 2), torch.zeros(4).long(), ("a", "b")), []
+    for least in (2**20, 2**36):
+        compute = pretend((("cuda", "cpu"), True, 2**37), (("cuda", "cpu"), True, least))
+        sizes.append(Fleet(data, model_factory("mlp", data), Recipe(epochs=1), compute=compute).stack)
+        cluster._clusters.clear()
+    assert sizes[0] < 24 < sizes[1]
+
+
 def test_workers_whose_results_would_differ_are_refused(pretend):
     new, old, none = (("cuda", "cpu"), True), (("cuda", "cpu"), False), (("cpu",), False)
     with pytest.raises(UlibError, match="no cuda device"):

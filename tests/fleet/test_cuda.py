@@ -11,6 +11,7 @@ from ulib.data import Dataset
 from ulib.fleet import Compute, Fleet, Loader, Recipe, Shadow, model_factory, stack, training
 from ulib.fleet import fleet as fleet_module
 from ulib.fleet.jobs import Setup
+from ulib.fleet.readings import read_classifier
 from ulib.fleet.seeds import seeded
 from ulib.unlearning import catalogue, method
 
@@ -110,13 +111,34 @@ def test_a_users_own_dataloader_works(options):
     assert torch.equal(seen[0][1], DATA.y[SHADOWS[0].requests[0]])
 
 
-def test_the_stack_is_sized_to_free_memory(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    sizes = []
-    for free in (2**20, 2**29, 2**30, 2**37):
-        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (free, 2**37))
-        sizes.append(stack.stack_size(CNN(), 4 * 128 * 3 * 16 * 16, torch.device("cuda")))
+def test_the_stack_is_sized_to_free_memory():
+    gpu, frees = torch.device("cuda"), (2**20, 2**29, 2**30, 2**37)
+    sizes = [stack.stack_size(CNN(), 4 * 128 * 3 * 16 * 16, gpu, free) for free in frees]
     assert 1 == sizes[0] < sizes[1] < sizes[2] < sizes[3] == 96
+
+
+@needs_cuda
+@pytest.mark.filterwarnings("error:These models are not kept")
+@pytest.mark.parametrize("factory", [CNN, Recurrent, model_factory("resnet18", DATA, width=4)])
+def test_a_rehearsal_is_repeatable(factory):
+    def train(model, loader):
+        return Recipe(epochs=2, lr=0.01)(model, loader)
+
+    assert make("cuda", factory, train)._key == make("cuda", factory, train)._key
+
+
+@needs_cuda
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_signals_are_those_of_the_same_weights_on_the_cpu(dtype):
+    def factory():
+        layers = nn.Conv2d(3, 64, 3), nn.Tanh(), nn.Conv2d(64, 64, 3), nn.Flatten(), nn.Linear(64 * 144, 3)
+        return nn.Sequential(*layers).to(dtype)
+
+    data = Dataset("tints", DATA.inputs().to(dtype), DATA.y, DATA.classes)
+    fleet = Fleet(data, factory, Recipe(epochs=2, lr=0.002), compute=Compute("cuda", 1, None))
+    signal = fleet.observe(SHADOWS[:1], [None], TEST)[0]["signal"][0, 0]
+    logits = fleet.model(SHADOWS[0]).cpu().double()(data.x[TEST].double()).detach()
+    np.testing.assert_allclose(signal, read_classifier(logits, data.y[TEST])["signal"], atol=2e-5, rtol=2e-5)
 
 
 @needs_cuda

@@ -6,17 +6,20 @@ import sys
 import time
 from unittest.mock import Mock
 
+import numpy as np
 import psutil
 import pytest
 import torch
 from torch import nn
 
+import ulib
 from ulib import UlibError
 from ulib.data import Dataset
-from ulib.fleet import Compute, model_factory
+from ulib.fleet import Compute, Fleet, Recipe, Shadow, model_factory
 from ulib.fleet.models import vision
 from ulib.fleet.seeds import seeded
 from ulib.kernels import device
+from ulib.unlearning import catalogue, method
 
 SLEEPERS = """
 import os, time
@@ -110,3 +113,71 @@ def test_the_mps_generator_is_put_back(monkeypatch):
     with seeded(3):
         mps.manual_seed.assert_called_once_with(3)
     mps.set_rng_state.assert_called_once_with("before")
+
+
+X = torch.randn(240, 5, generator=torch.Generator().manual_seed(0))
+Y = (X[:, 0] > 0).long()
+SHADOWS = [Shadow(seed, np.arange(seed, 60 + seed), (np.arange(70, 90),)) for seed in range(2)]
+
+
+def fleet_of(inputs, weights, **options):
+    data = Dataset("toy", X.to(inputs), Y, ("a", "b"))
+    return Fleet(
+        data, lambda: nn.Linear(5, 2).to(weights), Recipe(epochs=3), validation=np.arange(200, 240), **options
+    )
+
+
+@pytest.mark.parametrize("stack", [1, 2])
+def test_every_method_runs_in_float64(stack):
+    methods = [method(name) for name in catalogue.CLASSIFIER]
+    readings = fleet_of(torch.float64, torch.float64, stack=stack).observe(SHADOWS, methods, np.arange(100))
+    assert all(np.isfinite(reading["signal"]).all() for reading in readings)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "weights"), [(torch.float64, torch.float32), (torch.float32, torch.float64)]
+)
+def test_an_audit_converts_the_inputs_and_a_fleet_names_both_types(inputs, weights):
+    def factory():
+        return nn.Linear(5, 2).to(weights)
+
+    report = ulib.audit(factory, (X.to(inputs).numpy(), Y), "finetune", shadows=3, epochs=10, lr=0.1)
+    assert report.table.query("metric == 'test_accuracy'")["value"].min() > 0.85
+    sets = dict(
+        zip(
+            ["retain", "forget", "unseen"], zip(X.to(inputs).split(80), Y.split(80), strict=True), strict=True
+        )
+    )
+    assert ulib.audit_model(factory(), factory, **sets, references=4, epochs=2).verdict
+    for stack in (1, 2):
+        with pytest.raises(UlibError, match=f"inputs of toy are {inputs}, and the model's weights {weights}"):
+            fleet_of(inputs, weights, stack=stack).train(SHADOWS)
+
+
+def test_float64_is_refused_on_mps():
+    with pytest.raises(UlibError, match="mps has no float64"):
+        fleet_of(torch.float64, torch.float64, compute=Compute("mps", 1, None))
+
+
+def test_running_out_of_memory_names_the_methods_own_batch_size():
+    def greedy(model, retain, forget, validation, batch_size=64):
+        raise RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)")
+
+    with pytest.raises(UlibError, match="Lower batch_size, which is also a setting of greedy"):
+        fleet_of(torch.float32, torch.float32).observe(SHADOWS, [method(greedy)], np.arange(9))
+
+
+def test_signals_are_read_without_tf32():
+    def read(outputs, y):
+        return {"tf32": torch.full(y.shape, torch.backends.cudnn.allow_tf32)}
+
+    [reading] = fleet_of(torch.float32, torch.float32).observe(SHADOWS, [None], np.arange(9), read)
+    assert torch.backends.cudnn.allow_tf32 and not reading["tf32"].any()
+
+
+def test_an_audits_device_reaches_its_attacks(monkeypatch):
+    monkeypatch.setenv("ULIB_DEVICE", "cuda:7")
+    monkeypatch.setattr(device, "torch", Mock(wraps=torch, **{"cuda.is_available.return_value": True}))
+    assert device.kernel_device() == torch.device("cuda:7")
+    report = ulib.audit(lambda: nn.Linear(5, 2), (X, Y), "identity", shadows=12, epochs=1, device="cpu")
+    assert report.table.query("attack == 'ruli_privacy' and metric == 'auc'")["value"].notna().all()

@@ -9,7 +9,9 @@ import pytest
 import torch
 from torch import nn
 
+from ulib.behavior import read_signals
 from ulib.fleet.fingerprint import fingerprint
+from ulib.kernels.kde import kde_log_ratio
 
 CELL = """
 import torch
@@ -81,6 +83,10 @@ def test_what_cannot_be_hashed_is_known_only_by_identity():
     assert not fingerprint(lock).durable
     assert fingerprint(lock) == fingerprint(lock) != fingerprint(threading.Lock())
     assert not cell_key("def train():\n    return open('settings.txt').read()").durable
+
+
+def test_ulibs_own_readers_and_kernels_have_lasting_keys():
+    assert fingerprint(read_signals, kde_log_ratio).durable
 
 
 def test_keys_are_the_same_in_another_process():

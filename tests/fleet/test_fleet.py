@@ -1,4 +1,3 @@
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -134,16 +133,6 @@ def test_a_users_method_is_never_cached_and_cannot_harm_the_original(trained):
     assert calls == [(70, 30, 2, 32)] * 6
     np.testing.assert_allclose(signals(make(), "identity"), before)
     assert len(trained) == 3
-
-
-def test_originals_from_training_that_reads_outside_stay_off_the_disk(empty_cache, trained):
-    def train(model, loader):
-        return Recipe(epochs=int(os.environ.get("EPOCHS", "1")))(model, loader)
-
-    for _ in range(2):
-        signals(make(train=train))
-    assert len(trained) == 3
-    assert not list(empty_cache.glob("store/*/*"))
 
 
 def test_earlier_requests_never_return_to_the_retained_set():

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import ulib
-from ulib.cli import attack, bench, fuzz, studies
+from ulib.cli import attack, bench, cache, fuzz, studies
 from ulib.cli.outcome import guarded
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ app.command()(guarded(studies.init))
 app.command()(guarded(attack.attack))
 app.command()(guarded(fuzz.fuzz))
 app.command()(guarded(bench.bench))
+app.command()(guarded(cache.cache))
 
 
 def _print_version(asked: bool) -> None:

@@ -7,6 +7,8 @@ import os
 import sys
 import types
 from collections.abc import Iterator, Mapping
+from contextlib import _GeneratorContextManager
+from contextvars import ContextVar
 from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
@@ -20,7 +22,7 @@ from ulib.data.dataset import Dataset
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 _STANDARD_LIBRARY = str(Path(os.__file__).parent) + os.sep
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...), torch.dtype, np.dtype)
-# Code that names one of these may depend on something that no hash can see.
+# Code that names one of these, and is not rehearsed, may depend on something that no hash can see.
 _REACHES_OUTSIDE = {
     *("open", "load", "load_file", "loadtxt", "genfromtxt", "fromfile", "read_text", "read_bytes"),
     *("read_csv", "read_json", "read_parquet", "environ", "getenv", "exec", "globals", "import_module"),
@@ -35,10 +37,14 @@ class Fingerprint(NamedTuple):
     durable: bool
 
 
-def fingerprint(*items: Any) -> Fingerprint:
+def fingerprint(*items: Any, rehearsed: bool = False) -> Fingerprint:
     """Hash `items`. An installed package counts by its version; ulib's code and the user's by bytecode,
-    together with the globals, closures and defaults that it uses."""
-    walk = _Walk()
+    together with the globals, closures and defaults that it uses.
+
+    What cannot be hashed, such as an open file, makes the result last only for this process. If the code is
+    `rehearsed`, which shows its effect, that counts by its type instead.
+    """
+    walk = _Walk(rehearsed)
     walk.add(items)
     return Fingerprint(walk.digest.hexdigest(), walk.durable)
 
@@ -75,8 +81,8 @@ def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
 
 
 class _Walk:
-    def __init__(self) -> None:
-        self.digest = hashlib.sha256()
+    def __init__(self, rehearsed: bool) -> None:
+        self.digest, self.rehearsed = hashlib.sha256(), rehearsed
         self.durable = True
         self.seen: dict[int, tuple[int, Any]] = {}
 
@@ -98,7 +104,7 @@ class _Walk:
             self.note(item.dtype, item.shape)
             self.digest.update(item.tobytes())
         elif type(item) in (set, frozenset):
-            self.add(sorted(fingerprint(member) for member in item))
+            self.add(sorted(fingerprint(member, rehearsed=self.rehearsed) for member in item))
         elif type(item) is tuple:
             self.add_all(item)
         elif id(item) in self.seen:
@@ -135,6 +141,10 @@ class _Walk:
             self.add(item.__wrapped__)
         elif isinstance(item, classmethod):
             self.add(item.__func__)
+        elif isinstance(item, _GeneratorContextManager):  # as a decorator
+            self.add([vars(item).get(name) for name in ("func", "args", "kwds")])
+        elif isinstance(item, ContextVar):
+            self.add((item.name, item.get(None)))
         else:
             self.add_instance(item)
 
@@ -150,9 +160,12 @@ class _Walk:
         return self.add(tuple(list(part) if isinstance(part, Iterator) else part for part in parts))
 
     def add_identity(self, item: Any) -> None:
-        _kept_alive[id(item)] = item  # so that no later object takes its id
-        self.note("id", id(item))
-        self.durable = False
+        if self.rehearsed:
+            self.note(type(item).__qualname__)
+        else:
+            _kept_alive[id(item)] = item  # so that no later object takes its id
+            self.note("id", id(item))
+            self.durable = False
 
     def add_code(self, code: types.CodeType, docstring: str | None) -> None:
         self.note(code.co_code, code.co_names, code.co_varnames, code.co_exceptiontable)

@@ -1,5 +1,6 @@
 """Many models trained alike, each once, and then unlearned by any number of methods."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -9,12 +10,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from ulib.data.dataset import Dataset
+from ulib.data.dataset import Dataset, as_inputs
 from ulib.errors import UlibError
-from ulib.fleet.caching import recall, remember
+from ulib.fleet.caching import Reuse, recall, remember, stored_at
 from ulib.fleet.compute import Compute
 from ulib.fleet.fingerprint import Fingerprint, fingerprint
 from ulib.fleet.jobs import (
+    Context,
     Method,
     Query,
     Read,
@@ -26,6 +28,7 @@ from ulib.fleet.jobs import (
     unlearn_and_read,
 )
 from ulib.fleet.readings import read_classifier
+from ulib.fleet.rehearsal import Rehearsal, sample, training_key
 from ulib.fleet.seeds import derive_seed, seeded
 from ulib.fleet.stack import stack_size
 from ulib.fleet.store import Arrays
@@ -50,6 +53,11 @@ class Fleet:
         validation: Rows that no model trains on, which unlearning methods may consult.
         augment: Shift and flip images while training and unlearning, never while reading.
         stack: How many models run as one computation; by default, as many as suit the model and device.
+        cache_key: Plain data that changes when training does in a way that only you know of. The key of the
+            stored models already covers the data, the model, the code, and a brief rehearsal of `train`.
+
+    Attributes:
+        reuse: Its `notes()` say how many stored models were reused and from when, and why any are not kept.
     """
 
     def __init__(
@@ -63,6 +71,7 @@ class Fleet:
         augment: bool = False,
         stack: int | None = None,
         compute: Compute | None = None,
+        cache_key: Any = None,
     ) -> None:
         if batch_size < 1:
             raise UlibError(f"batch_size must be at least 1, not {batch_size}.")
@@ -77,20 +86,49 @@ class Fleet:
         self.data, self.validation = data, np.asarray(validation, dtype=np.int64)
         self.compute = compute or Compute.choose()
         device = torch.device(self.compute.device)
-        self.stack = stack or stack_size(model, 4 * batch_size * data.x[0].numel(), device)
+        if device.type == "mps" and torch.float64 in {data.x.dtype, *(w.dtype for w in model.parameters())}:
+            raise UlibError("mps has no float64. Make the model and its inputs float32, or choose the cpu.")
+        self.stack = stack or stack_size(
+            model, 4 * batch_size * data.x[0].numel(), device, self.compute.memory
+        )
         self._setup = Setup(data, model_factory, train, batch_size, augment, self.compute.device)
         # The factory counts by the model it makes, so one that loads weights from a file is keyed by them.
-        precision = device.type, self.compute.bfloat16
-        self._key = fingerprint(train_originals, Setup, data, model, train, batch_size, augment, precision)
+        parts = (
+            train_originals,
+            Setup,
+            data,
+            model,
+            train,
+            batch_size,
+            augment,
+            device.type,
+            self.compute.bfloat16,
+        )
+        rehearsal = None
+        if not _all_ours(model, train):
+            rows = sample(
+                data, self.validation, int(np.clip(len(data.classes) * (data.y.ndim == 1), 64, 256))
+            )
+            rehearsal = Rehearsal(_rehearse, rows, sum(weight.numel() for weight in model.parameters()))
+        self._key, doubt = training_key(parts, cache_key, rehearsal, self._setup, self.compute)
+        self._what = f"{type(model).__name__} on {data.name} ({self._key.digest[:6]})"
+        self.reuse = Reuse(doubt)
 
     def train(self, shadows: Sequence[Shadow]) -> None:
         """Train and store the originals that are not in the store yet."""
-        missing = [shadow for shadow in shadows if recall(self._original_key(shadow)) is None]
-        stacks = self._stacks(missing, self.stack if isinstance(self._setup.train, Recipe) else 1)
-        jobs = [_Job([missing[position] for position in stack]) for stack in stacks]
+        keys = [self._original_key(shadow) for shadow in shadows]
+        for key in keys:
+            self.reuse.met(key, key)
+        missing = [s for s, key in enumerate(keys) if stored_at(key) is None]
+        size = self.stack if isinstance(self._setup.train, Recipe) else 1
+        stacks = [
+            [missing[at] for at in stack] for stack in self._stacks([shadows[s] for s in missing], size)
+        ]
+        jobs = [_Job([shadows[s] for s in stack]) for stack in stacks]
         for done, states in progress(self.compute.map(_work, self._setup, jobs), "Training", len(jobs)):
-            for shadow, state in zip(jobs[done].shadows, states, strict=True):
-                remember(self._original_key(shadow), state)
+            for s, state in zip(stacks[done], states, strict=True):
+                remember(keys[s], state, f"Models: {self._what}")
+                self.reuse.made(keys[s])
 
     def model(self, shadow: Shadow) -> nn.Module:
         """This shadow's original, in evaluation mode."""
@@ -117,7 +155,10 @@ class Fleet:
             if method is None or method.builtin:
                 common = self._method_key(method, query)
                 for s, shadow in enumerate(shadows):
-                    keys[m, s] = fingerprint(common, self._original_key(shadow), shadow.requests)
+                    keys[m, s] = fingerprint(common, original := self._original_key(shadow), shadow.requests)
+                    self.reuse.met(original, original)
+                    if method is not None and method.name != "identity":
+                        self.reuse.met((original, method.name, method.stream), keys[m, s])
                     if (found := recall(keys[m, s])) is not None:
                         results[m, s] = found
             missing = [s for s in range(len(shadows)) if (m, s) not in results]
@@ -135,7 +176,7 @@ class Fleet:
             for s, reading in zip(members, readings, strict=True):
                 results[m, s] = reading
                 if (m, s) in keys:
-                    remember(keys[m, s], reading)
+                    remember(keys[m, s], reading, f"Readings: {self._what}")
         return [_gather([results[m, s] for s in range(len(shadows))]) for m in range(len(methods))]
 
     def estimate_seconds(self, shadow: Shadow, method: Method | None = None) -> float:
@@ -153,7 +194,7 @@ class Fleet:
             job = _Job([part] * size, (), method, query if method else None)
             timed = next(self.compute.map(_timed, self._setup, [job]))[1]
             if method is None or method.builtin:
-                remember(key, timed)
+                remember(key, timed, "Timings")
         return float(timed["seconds"]) * rows / len(part.remaining(0))
 
     def _stack_for(self, method: Method | None) -> int:
@@ -170,7 +211,8 @@ class Fleet:
         return fingerprint(self._key, int(shadow.seed), shadow.remaining(0))
 
     def _state(self, shadow: Shadow) -> Arrays:
-        while (state := recall(self._original_key(shadow))) is None:
+        self.reuse.met(key := self._original_key(shadow), key)
+        while (state := recall(key)) is None:
             self.train([shadow])
         return state
 
@@ -196,21 +238,65 @@ class _Lazy(Sequence[_Job]):
         return self.make(*self.arguments[position])
 
 
+def _all_ours(model: nn.Module, train: Train) -> bool:
+    """Whether the hash of the code tells all, so that no rehearsal is needed."""
+    layers = list(model.modules())
+    known = all(type(one).__module__.startswith(("ulib.", "torch.", "transformers.")) for one in layers)
+    hooked = any(one._forward_hooks or one._forward_pre_hooks for one in layers)
+    return type(train).__module__.startswith("ulib.") and known and not hooked
+
+
+def _rehearse(setup: Setup, rows: np.ndarray) -> Any:
+    """The weights and some outputs after all of `train`, with four small batches to an epoch."""
+    setup = replace(setup, batch_size=min(setup.batch_size, -(-len(rows) // 4))).resident()
+    model, loader = setup.build([0]), setup.loader([rows], [0])
+
+    def weights(of: nn.Module) -> Fingerprint:
+        return fingerprint([weight.detach() for weight in list(of.parameters()) or of.buffers()])
+
+    before = weights(model)
+    with seeded(0):
+        model = Context(setup, [0]).train(model, loader).to(setup.device).eval()
+        if not all(weight.isfinite().all() for weight in model.parameters()):
+            raise FloatingPointError("the weights are no longer finite")
+        with torch.no_grad():
+            outputs = model(next(iter(loader.in_order()))[0])
+    return None if weights(model) == before else (dict(model.state_dict()), outputs)
+
+
 def _work(setup: Setup, job: _Job) -> list[Arrays]:
     """Do a job, in halves if the stack does not fit the device's memory."""
     try:
         if job.query is None:
             return train_originals(setup, job.shadows)
         return unlearn_and_read(setup, job.shadows, job.states, job.method, job.query)
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:
+        if not isinstance(error, torch.OutOfMemoryError) and "MPS backend out of memory" not in str(error):
+            _explain_types(error, setup)
+            raise
         if len(job.shadows) == 1:
+            own = job.method is not None and "batch_size" in job.method.all_settings()
             raise UlibError(
-                f"One model does not fit in the memory of {setup.device}. Lower batch_size."
+                f"One model does not fit in the memory of {setup.device}. Lower batch_size"
+                + (f", which is also a setting of {job.method.name}." if job.method and own else ".")
             ) from error
-    torch.cuda.empty_cache()
+    (torch.mps if setup.device == "mps" else torch.cuda).empty_cache()
     halves = slice(len(job.shadows) // 2), slice(len(job.shadows) // 2, None)
     parts = [job._replace(shadows=job.shadows[half], states=job.states[half]) for half in halves]
     return [result for part in parts for result in _work(setup, part)]
+
+
+def _explain_types(error: RuntimeError, setup: Setup) -> None:
+    """PyTorch speaks of Double and Float, and of neither the data nor the model."""
+    if not re.search(r"dtype|scalar type|Input type", str(error)):
+        return
+    inputs = as_inputs(setup.data.x[:1]).dtype
+    weights = next((weight.dtype for weight in setup.factory().parameters()), inputs)
+    if inputs.is_floating_point and inputs != weights:
+        raise UlibError(
+            f"The inputs of {setup.data.name} are {inputs}, and the model's weights {weights}. Convert one "
+            "to the other's type."
+        ) from error
 
 
 def _timed(setup: Setup, job: _Job) -> Arrays:

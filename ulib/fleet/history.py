@@ -20,13 +20,13 @@ T = TypeVar("T")
 def confidence_by_epoch(fleet: Fleet, shadow: Shadow, rows: np.ndarray) -> np.ndarray:
     """The logit confidence on `rows` after each pass over the training loader: `[epochs, rows]`."""
     [found] = cached_map(
-        _watch, fleet._setup, [(shadow, rows)], description="Training", compute=fleet.compute
+        _watch, fleet._setup, [(shadow, rows, fleet._key)], description="Training", compute=fleet.compute
     )
     return found["signal"]
 
 
-def _watch(setup: Setup, job: tuple[Shadow, np.ndarray]) -> Arrays:
-    (shadow, rows), setup = job, setup.resident()
+def _watch(setup: Setup, job: tuple[Shadow, np.ndarray, object]) -> Arrays:
+    (shadow, rows, _), setup = job, setup.resident()
     query = Query(rows, read_classifier, rows[:0])
 
     def read(model: nn.Module) -> np.ndarray:

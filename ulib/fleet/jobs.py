@@ -19,6 +19,7 @@ from ulib.fleet.stack import Stack
 from ulib.fleet.store import Arrays
 from ulib.fleet.training import Recipe
 from ulib.fleet.weights import load_weights
+from ulib.kernels.device import without_tf32
 
 Train = Callable[[nn.Module, Any], nn.Module | None]
 Read = Callable[[Tensor, Tensor], Mapping[str, Tensor]]
@@ -256,6 +257,7 @@ def _returned(result: Any, given: Any, name: str) -> Any:
 
 
 @torch.no_grad()
+@without_tf32()
 def _read(setup: Setup, model: nn.Module, models: int, query: Query) -> dict[str, Tensor]:
     batches = setup.loader([query.rows] * models, [0] * models, training=False)
     if query.read in (read_classifier, read_posteriors):

@@ -83,9 +83,11 @@ def _joined(stacked: Tensor | None) -> Any:
     return None if stacked is None else stacked.view(-1)
 
 
-def stack_size(model: nn.Module, batch_bytes: int, device: torch.device) -> int:
-    """How many copies of `model` to run as one. Stacked convolutions are slower than a loop on a CPU, and
-    channels-last, which MPS gets wrong."""
+def stack_size(model: nn.Module, batch_bytes: int, device: torch.device, memory: int) -> int:
+    """How many copies of `model` to run as one, on a GPU with this much free `memory`, or on another device.
+
+    Stacked convolutions are slower than a loop on a CPU, and are channels-last, which MPS gets wrong.
+    """
     allowed = _DENSE | _CONVOLUTIONAL if device.type == "cuda" else _DENSE
     plain = all(
         type(m) in allowed and not (m._forward_hooks or m._forward_pre_hooks) for m in model.modules()
@@ -94,8 +96,8 @@ def stack_size(model: nn.Module, batch_bytes: int, device: torch.device) -> int:
     parameters = sum(parameter.numel() for parameter in model.parameters())
     if not (plain and untied) or parameters > _SMALL:
         return 1
-    if device.type != "cuda" or not torch.cuda.is_available():
+    if not memory:
         return _CPU_STACK
     # Weights, gradients, optimiser state and teachers, then activations. A guess too high is halved later.
     per_model = 32 * parameters + 64 * batch_bytes
-    return max(1, min(_ACCELERATOR_STACK, torch.cuda.mem_get_info(device)[0] // (2 * per_model)))
+    return max(1, min(_ACCELERATOR_STACK, memory // (2 * per_model)))

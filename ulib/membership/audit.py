@@ -7,6 +7,7 @@ from typing import Any
 from ulib.errors import UlibError, check_whole
 from ulib.fleet import Compute, Method
 from ulib.fleet.jobs import Train
+from ulib.kernels.device import kernels_on
 from ulib.membership.attacks.games import Attack
 from ulib.membership.design.deal import deal
 from ulib.membership.many_shadows import audit_with_shadows
@@ -39,6 +40,7 @@ def audit(
     task: type[Task] | None = None,
     attacks: Sequence[Attack] = (),
     clean_start: bool = False,
+    cache_key: Any = None,
     auc_margin: float = Limits.auc_margin,
     max_tpr: float = Limits.max_tpr,
     min_models: int = Limits.min_models,
@@ -76,7 +78,9 @@ def audit(
         attacks: Your own attacks, as for `ulib.attack`.
         clean_start: Declare that the factory's starting weights never saw `data`. Without this, a factory
             that starts well above chance cannot get PASS.
-        device: `cpu`, `cuda` or `mps`; by default the best at hand.
+        cache_key: Plain data, such as a version, that changes when training does in a way that neither its
+            code nor a brief rehearsal shows. Stored models are reused only under the same one.
+        device: `cpu`, `cuda` or `mps`; by default `cuda` if there is one, else `cpu`.
         workers: Processes to train in; by default one a core.
         scheduler: The address of a Dask scheduler to train on.
 
@@ -88,14 +92,17 @@ def audit(
         auc_margin=auc_margin, max_tpr=max_tpr, min_models=min_models, accuracy_margin=accuracy_margin
     )
     check_whole("shadows", shadows, 2)
-    options = Options(train=train, epochs=epochs, lr=lr, batch_size=batch_size, clean_start=clean_start)
+    options = Options(
+        train=train, epochs=epochs, lr=lr, batch_size=batch_size, clean_start=clean_start, cache_key=cache_key
+    )
     compute = Compute.choose(device, workers, scheduler)
     setting = Setting(task, model_factory, {"data": data}, options, limits, compute, seed)
     methods = _methods(setting.task.methods, unlearn, compare, search)
     if trials is None:
         trials = _TRIALS if methods[0].search and not methods[0].builtin else 0
     design = deal(setting.task.data, forget, forget_class, seed)
-    report = audit_with_shadows(setting, design, methods, attacks, shadows, trials)
+    with kernels_on(compute.local_device):
+        report = audit_with_shadows(setting, design, methods, attacks, shadows, trials)
     report.parameters |= {"forget_class": forget_class, "trials": trials}
     if "label" in (risk := report.details.get("Examples most at risk", ())):
         risk["label"] = [setting.task.data.classes[number] for number in risk["label"]]

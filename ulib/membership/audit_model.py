@@ -42,6 +42,7 @@ def audit_model(
     batch_size: int = 64,
     task: type[Task] | None = None,
     clean_start: bool = False,
+    cache_key: Any = None,
     auc_margin: float = Limits.auc_margin,
     max_tpr: float = Limits.max_tpr,
     accuracy_margin: float = Limits.accuracy_margin,
@@ -96,7 +97,13 @@ def audit_model(
     else:
         check_whole("references", references, _FEWEST_REFERENCES)
     options = Options(
-        train=train, epochs=epochs, lr=lr, batch_size=batch_size, classes=classes, clean_start=clean_start
+        train=train,
+        epochs=epochs,
+        lr=lr,
+        batch_size=batch_size,
+        classes=classes,
+        clean_start=clean_start,
+        cache_key=cache_key,
     )
     parts = {"forget": forget, "retain": retain, "unseen": unseen}
     setting = Setting(

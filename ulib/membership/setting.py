@@ -43,9 +43,10 @@ class Setting:
     def record(self, report: Report, summary: str, **parameters: Any) -> Report:
         """Add what was audited and how. The verdict stays as it is."""
         options, seconds = self.task.options, round(time.perf_counter() - self._started, 2)
-        report.notes = [summary, *report.notes, *self.task.notes]
+        report.notes = [summary, *report.notes, *self.task.notes, *self.task.reuse.notes()]
         report.parameters = parameters | asdict(self.limits) | {"seed": self.seed}
         report.parameters |= {"batch_size": options.batch_size, "clean_start": options.clean_start}
         report.provenance |= self._measured | {"data": self.task.data.provenance}
         report.provenance |= {"device": self.compute.device, "seconds": seconds}
+        report.provenance["reused"] = self.task.reuse.provenance()
         return report

@@ -17,6 +17,7 @@ from ulib.fleet.readings import Logits
 from ulib.fleet.seeds import seeded
 from ulib.fleet.store import Arrays
 from ulib.fleet.weights import copy_model
+from ulib.kernels.device import without_tf32
 from ulib.tasks.task import Task
 
 
@@ -45,7 +46,7 @@ class NetworkTask(Task):
                 warnings.warn(
                     f"{name} is ignored, because your train function has no such parameter.", stacklevel=4
                 )
-        return Fleet(
+        fleet = Fleet(
             self.data,
             self.factory,
             self._training(rows)[0],
@@ -53,12 +54,15 @@ class NetworkTask(Task):
             batch_size=self.options.batch_size,
             stack=None if stack else 1,
             compute=compute,
+            cache_key=self.options.cache_key,
         )
+        return self.reuse.follow(fleet)
 
     def reader(self, *, views: bool = False) -> Any:
         return self.read_outputs()
 
     @torch.no_grad()
+    @without_tf32()
     def reading(self, model: Any, rows: np.ndarray, device: str) -> Arrays:
         if not isinstance(model, nn.Module):
             raise UlibError("model and before must be nn.Modules. Load saved weights with load_state_dict.")

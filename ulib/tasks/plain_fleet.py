@@ -2,15 +2,16 @@
 
 import copy
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ulib.fleet import Compute, Method, Shadow, derive_seed
-from ulib.fleet.caching import recall, remember
+from ulib.fleet.caching import Reuse, recall, remember
 from ulib.fleet.fingerprint import fingerprint
+from ulib.fleet.rehearsal import Rehearsal, sample, training_key
 from ulib.fleet.seeds import seeded
 from ulib.fleet.store import Arrays
 from ulib.report import progress
@@ -18,6 +19,7 @@ from ulib.report import progress
 if TYPE_CHECKING:
     from ulib.tasks.task import Task
 
+_REHEARSED_ROWS = 200
 Reader = Callable[["Task", Any, np.ndarray, np.ndarray], Arrays]
 
 
@@ -56,31 +58,59 @@ class PlainFleet:
 
     def __init__(self, task: "Task", validation: np.ndarray, compute: Compute) -> None:
         self.task, self.data, self.validation, self.compute = task, task.data, validation, compute
+        with seeded(0):
+            parts = _observe, task, task.factory(), validation
+        rehearsal = Rehearsal(_rehearse, sample(task.data, validation, _REHEARSED_ROWS))
+        self._key, doubt = training_key(parts, task.options.cache_key, rehearsal, task, compute)
+        self.reuse = Reuse(doubt)
 
     def observe(
         self, shadows: Sequence[Shadow], methods: Sequence[Method | None], rows: np.ndarray, read: Reader
     ) -> list[Arrays]:
-        common = fingerprint(_observe, self.task, self.task.factory(), rows, self.validation, read)
+        common = fingerprint(self._key, rows, read)
         keys = {
             (s, m): fingerprint(common, shadow, method)
             for s, shadow in enumerate(shadows)
             for m, method in enumerate(methods)
             if method is None or method.builtin
         }
+        for (s, m), key in keys.items():
+            self.reuse.met(self._model(shadows[s], methods[m]), key)
         found = {place: stored for place, key in keys.items() if (stored := recall(key)) is not None}
         missing = [[m for m in range(len(methods)) if (s, m) not in found] for s in range(len(shadows))]
         due = [s for s in range(len(shadows)) if missing[s]]
         jobs = [(shadows[s], [methods[m] for m in missing[s]]) for s in due]
+        what = f"Readings: {type(self.task).__name__} on {self.data.name} ({self._key.digest[:6]})"
         finished = self.compute.map(_observe, (self.task, rows, self.validation, read), jobs)
         for done, readings in progress(finished, "Training", len(jobs)):
+            self.reuse.made(self._model(shadows[due[done]], None))
             for m, reading in zip(missing[due[done]], readings, strict=True):
                 found[due[done], m] = reading
                 if (due[done], m) in keys:
-                    remember(keys[due[done], m], reading)
+                    remember(keys[due[done], m], reading, what)
         return [
             {name: np.stack([found[s, m][name][None] for s in range(len(shadows))]) for name in found[0, m]}
             for m in range(len(methods))
         ]
+
+    def _model(self, shadow: Shadow, method: Method | None) -> Hashable:
+        original = fingerprint(self._key, shadow)
+        return (
+            original
+            if method is None or method.name == "identity"
+            else (original, method.name, method.stream)
+        )
+
+
+def _rehearse(task: "Task", rows: np.ndarray) -> Any:
+    """The readings of two small models. An untrained one cannot be read, so it is these that must differ."""
+    signals = []
+    for part in (rows, rows[::2]):
+        with seeded(0):
+            context = _Context(task, 0)
+            model = context.train(context.fresh_model(), task.examples(part))
+            signals.append(np.asarray(read_signal(task, model, rows, part)["signal"]))
+    return None if np.array_equal(*signals, equal_nan=True) else signals
 
 
 def _observe(

@@ -12,6 +12,7 @@ import torch
 from ulib.data.dataset import Dataset
 from ulib.errors import UlibError
 from ulib.fleet import Compute, Method
+from ulib.fleet.caching import Reuse
 from ulib.fleet.store import Arrays
 from ulib.report.verdict import Rule
 from ulib.tasks.plain_fleet import PlainFleet, read_signal, read_views
@@ -28,6 +29,7 @@ class Options:
     batch_size: int = 64
     classes: Sequence[Any] | None = None
     clean_start: bool = False
+    cache_key: Any = None
 
 
 class Task:
@@ -50,6 +52,7 @@ class Task:
     def __init__(self, factory: Any, parts: Mapping[str, Any], options: Options | None = None) -> None:
         self.factory, self.options = factory, options or Options()
         self.notes: list[str] = []
+        self.reuse = Reuse()
         self.data, self.sizes = self._join(parts)
 
     def hold(self, data: Any) -> tuple[Any, Any]:
@@ -90,7 +93,7 @@ class Task:
 
     def fleet(self, rows: int, validation: np.ndarray, compute: Compute, *, stack: bool = True) -> Any:
         """What trains and unlearns this task's models, each on about `rows` examples."""
-        return PlainFleet(self, validation, compute)
+        return self.reuse.follow(PlainFleet(self, validation, compute))
 
     def reader(self, *, views: bool = False) -> Any:
         """What `fleet().observe` reads from each model."""

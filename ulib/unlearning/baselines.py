@@ -73,10 +73,15 @@ def ga(
     *,
     lr: float = 1e-3,
     epochs: int = 10,
+    batch_size: int = 50,
 ) -> nn.Module:
     """Gradient ascent on the forgotten examples. The objective is unbounded, so it can diverge."""
     return descend(
-        model, sgd(model, lr), forget.rebatched(50), lambda x, y: -cross_entropy(model(x), y), epochs=epochs
+        model,
+        sgd(model, lr),
+        forget.rebatched(batch_size),
+        lambda x, y: -cross_entropy(model(x), y),
+        epochs=epochs,
     )
 
 
@@ -90,9 +95,10 @@ def ga_plus(
     epochs: int = 10,
     repair_lr: float = 0.01,
     repair_epochs: int = 4,
+    batch_size: int = 50,
 ) -> nn.Module:
     """Gradient ascent, then Finetune to repair the damage."""
-    ga(model, retain, forget, validation, lr=lr, epochs=epochs)
+    ga(model, retain, forget, validation, lr=lr, epochs=epochs, batch_size=batch_size)
     return finetune(model, retain, forget, validation, lr=repair_lr, epochs=repair_epochs)
 
 
@@ -105,15 +111,16 @@ def neggrad_plus(
     lr: float = 5e-4,
     beta: float = 0.9,
     epochs: int = 10,
+    batch_size: int = 64,
 ) -> nn.Module:
     """Each step minimises `beta` × retain loss − (1 − `beta`) × forget loss (Kurmanji et al., 2023).
 
     An epoch is one pass over the forgotten examples.
     """
-    retained = chain.from_iterable(repeat(retain.rebatched(64)))
+    retained = chain.from_iterable(repeat(retain.rebatched(batch_size)))
 
     def balanced(x: Tensor, y: Tensor) -> Tensor:
         kept_x, kept_y = next(retained)
         return beta * cross_entropy(model(kept_x), kept_y) - (1 - beta) * cross_entropy(model(x), y)
 
-    return descend(model, sgd(model, lr), forget.rebatched(64), balanced, epochs=epochs, rate=cosine)
+    return descend(model, sgd(model, lr), forget.rebatched(batch_size), balanced, epochs=epochs, rate=cosine)

@@ -74,6 +74,17 @@ class Compute:
             return connect(self.scheduler).machine.bfloat16
         return has_bfloat16(torch.device(self.device))
 
+    @property
+    def memory(self) -> int:
+        """The free bytes of a worker's CUDA GPU, or 0 for any other device."""
+        if not self.device.startswith("cuda"):
+            return 0
+        return (
+            connect(self.scheduler).machine.memory
+            if self.scheduler
+            else torch.cuda.mem_get_info(self.device)[0]
+        )
+
     def map(
         self, function: Callable[[Any, Job], Result], shared: Any, jobs: Sequence[Job]
     ) -> Iterator[tuple[int, Result]]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import loky
@@ -18,22 +19,29 @@ from ulib.fleet.compute.shipping import NeedsShared, Shipment, unpack_and_run
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 # loky would take a dataset that arrives after a worker's first job for a leak, and restart the worker.
 _SETTINGS = {**_ONE_THREAD, "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
+_versions: dict[Path, int] = {}
 
 
 def map_in_processes(
     function: Callable[[Any, Any], Any], shared: Any, jobs: Sequence[Any], device: str, workers: int
 ) -> Iterator[tuple[int, Any]]:
     """As `Compute.map`, with two jobs a worker under way. `shared` is sent to a worker that asks for it."""
+    shipment, waiting = Shipment(shared), iter(range(len(jobs)))
     # loky starts fresh interpreters without running the main script again, on every system.
     pool = loky.get_reusable_executor(
-        max_workers=workers, timeout=300, env=_SETTINGS, initializer=end_with, initargs=(os.getpid(),)
+        max_workers=workers,
+        timeout=300,
+        reuse=False if _edited(shipment.own_files()) else "auto",
+        env=_SETTINGS,
+        initializer=end_with,
+        initargs=(os.getpid(),),
     )
-    shipment, waiting = Shipment(shared), iter(range(len(jobs)))
+    here = Path.cwd(), {**os.environ, **_SETTINGS}
     running: dict[Future[Any], int] = {}
 
     def submit(position: int, packed: bytes | None) -> None:
         task = shipment.pack((function, jobs[position]))
-        running[pool.submit(unpack_and_run, shipment.token, packed, task, device)] = position
+        running[pool.submit(_run_as_if, *here, shipment.token, packed, task, device)] = position
 
     try:
         while True:
@@ -57,6 +65,23 @@ def map_in_processes(
     finally:
         if running:
             pool.shutdown(wait=False, kill_workers=True)
+
+
+def _edited(files: list[Path]) -> bool:
+    """Whether one of the user's modules has changed since a worker may have imported it."""
+    now = {file: file.stat().st_mtime_ns for file in files if file.is_file()}
+    edited = any(_versions.get(file, version) != version for file, version in now.items())
+    _versions.update(now)
+    return edited
+
+
+def _run_as_if(folder: Path, environment: dict[str, str], *job: Any) -> Any:
+    """A worker outlives a fleet, and must train with what the rehearsal saw in the main process."""
+    os.chdir(folder)
+    for name in os.environ.keys() - environment.keys():
+        del os.environ[name]
+    os.environ.update(environment)
+    return unpack_and_run(*job)
 
 
 def end_with(parent: int) -> None:

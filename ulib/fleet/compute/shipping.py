@@ -46,6 +46,9 @@ class Shipment:
         ]
         self.token = hashlib.sha256(self.pack(shared, _DatasetsByHash)).hexdigest()
 
+    def own_files(self) -> list[Path]:
+        return [Path(str(module.__file__)) for module in self._own_modules]
+
     @cached_property
     def packed(self) -> bytes:
         return self.pack(self._shared)
@@ -84,7 +87,7 @@ class NeedsShared(Exception):
 def unpack_and_run(token: str, packed: bytes | None, task: bytes, device: str) -> Any:
     """In a worker, run a packed function and job on the shared argument, which is kept under `token`."""
     _reuse_freed_memory()
-    with _turn:
+    with _turn, exit_is_failure():  # unpickling may import a module of the user's
         if token not in _received:
             if packed is None:
                 raise NeedsShared
