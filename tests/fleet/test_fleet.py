@@ -97,7 +97,7 @@ def test_a_damaged_entry_is_computed_again_with_a_warning(empty_cache, damage):
     for entry in empty_cache.glob("store/*/*"):
         entry.write_bytes(damage(entry.read_bytes()))
     with pytest.warns(UserWarning, match="damaged"):
-        assert np.array_equal(first, signals(make()))
+        np.testing.assert_allclose(first, signals(make()), atol=1e-5)  # each alone, not in a stack
 
 
 @pytest.mark.parametrize(
@@ -133,6 +133,21 @@ def test_a_users_method_is_never_cached_and_cannot_harm_the_original(trained):
     assert calls == [(70, 30, 2, 32)] * 6
     np.testing.assert_allclose(signals(make(), "identity"), before)
     assert len(trained) == 3
+
+
+def test_tied_weights_are_stored_once():
+    def tied():
+        layers = nn.Linear(64, 64), nn.Linear(64, 64)
+        layers[1].weight = layers[0].weight
+        return nn.Sequential(nn.Flatten(), *layers)
+
+    def train(model, loader):
+        kept.append(RECIPE(model, loader))
+
+    kept = []
+    fleet = Fleet(DIGITS, tied, train)
+    torch.testing.assert_close(fleet.model(SHADOWS[0]).state_dict(), kept[-1].state_dict(), atol=0, rtol=0)
+    assert fleet._state(SHADOWS[0]).keys() == {"1.weight", "1.bias", "2.bias"}
 
 
 def test_earlier_requests_never_return_to_the_retained_set():

@@ -153,12 +153,16 @@ class Query(NamedTuple):
 
 
 def train_originals(setup: Setup, shadows: Sequence[Shadow]) -> list[Arrays]:
-    """The trained weights of each shadow. Frozen ones are left out, as the factory makes them again."""
+    """The trained weights of each shadow. Frozen and tied ones are left out: the factory makes them again."""
     setup = setup.resident()
     seeds = [derive_seed(shadow.seed, _TRAINING) for shadow in shadows]
     model = setup.original(shadows)
     frozen = {
         name for name, weight in model.named_parameters(remove_duplicate=False) if not weight.requires_grad
+    }
+    owners: dict[int, str] = {}
+    ties = {
+        name: owners.setdefault(id(w), name) for name, w in model.named_parameters(remove_duplicate=False)
     }
     with seeded(seeds[0]):
         loader = setup.loader([shadow.remaining(0) for shadow in shadows], seeds)
@@ -174,6 +178,9 @@ def train_originals(setup: Setup, shadows: Sequence[Shadow]) -> list[Arrays]:
     state = {
         name: t for name, t in inner.state_dict().items() if isinstance(t, Tensor) and not t.is_quantized
     }
+    for name, owner in ties.items():
+        if name != owner and {name, owner} <= state.keys() and torch.equal(state[name], state[owner]):
+            del state[name]
     unchanged = _unchanged(state, setup, shadows[0], frozen)
     states = _per_model({name: t[None] for name, t in state.items() if name not in unchanged}, 1)
     if not isinstance(setup.train, Recipe):
