@@ -10,9 +10,9 @@ from scipy.special import expit, softmax
 
 from ulib.causal import Counterfactuals, Heart
 from ulib.causal.graphs import read_graph
-from ulib.causal.records import Records
-from ulib.causal.routes import named_routes
-from ulib.causal.worlds import World
+from ulib.causal.model.encoding import Records
+from ulib.causal.model.routes import named_routes
+from ulib.causal.model.scm import CausalModel
 
 BUNDLES = ["direct", "smoking -> bmi", "smoking -> pressure", "smoking -> cholesterol"]
 
@@ -76,7 +76,7 @@ def test_heart_pressure_path_doubles_from_sixty():
 def test_redrawn_noise_invents_the_effect_that_shared_noise_does_not(heart):
     table = heart.sample(40_000)
     records = Records(table, list(heart.graph), None, 0)
-    pressure = World(records, heart.graph, "smoking", equations=heart.equations).mechanisms["pressure"]
+    pressure = CausalModel(records, heart.graph, "smoking", equations=heart.equations).mechanisms["pressure"]
     rows, rng = records.values, np.random.default_rng(0)
     noise = pressure.abduct(rows, rng)
     for used, expected, slack in ((noise, 0, 1e-9), (rng.permutation(noise), 0.30, 0.005)):
@@ -130,7 +130,7 @@ def mixed():
     z = np.random.default_rng(0).integers(2, size=6_000)
     edges = ["z -> grade, job, pay, visits, hours", "grade -> job -> pay", "c -> pay"]
     records = Records(table := draw(z), list(table), None, 0)
-    return World(records, read_graph(edges, list(table)), "z"), table, draw(1 - z)
+    return CausalModel(records, read_graph(edges, list(table)), "z"), table, draw(1 - z)
 
 
 def test_fitted_counterfactuals_match_the_true_ones_of_every_kind(mixed):

@@ -7,7 +7,8 @@ import pytest
 from scipy.special import expit
 
 from ulib import UlibError
-from ulib.causal import Endpoint, Heart, scorers
+from ulib.causal import Endpoint, Heart
+from ulib.causal.probing import scorers
 
 TOKEN = "a-made-up-token"
 

@@ -7,9 +7,9 @@ from scipy.special import expit
 from ulib import UlibError, fuzz
 from ulib.causal import discover_graph
 from ulib.causal.graphs import read_graph
-from ulib.causal.records import Records
-from ulib.causal.routes import count_paths, named_routes
-from ulib.causal.structure import falsification
+from ulib.causal.model.discovery import falsification
+from ulib.causal.model.encoding import Records
+from ulib.causal.model.routes import count_paths, named_routes
 
 COLUMNS = ["âge", "smoking", "blood pressure", "bmi", "alone", "y"]
 EDGES = {("âge", "smoking"), ("smoking", "blood pressure"), ("smoking", "bmi")}
@@ -30,6 +30,14 @@ GML = "\n".join(nx.generate_gml(nx.compose(nx.DiGraph(EDGES), nx.DiGraph({"alone
         digraph "a b" { rankdir=LR; node [shape=box]; alone; p [label="blood pressure"];
           subgraph cluster_a { âge -> smoking:n [label="a -- b"] } smoking -> {p bmi} }""".encode(),
         GML.encode(),
+        GML.replace("\n", " ").replace(" [", "[").encode(),
+        """digraph { smoking -> âge [dir=back]; subgraph { edge [dir="back"]; bmi -> smoking; alone }
+          smoking -> "blood pressure" }""".encode(),
+        """digraph { âge -> smoking; edge [dir=back]; bmi -> smoking; alone
+          smoking -> "blood pressure" [dir=forward] }""".encode(),
+        """dag {\nbb="-1,0,1,1"\nalone [pos="-0.1,0.2"]\nsmoking [exposure,pos="0.5,0.2"]\nâge -> smoking
+          smoking -> "blood pressure" [pos="0.3,-0.4"]\nsmoking -> bmi\n}\n""".encode(),
+        'dag{alone smoking<-âge smoking->{bmi "blood pressure"}}'.encode(),
     ],
 )
 def test_files_as_people_save_them(tmp_path, content):
@@ -52,6 +60,13 @@ def test_files_as_people_save_them(tmp_path, content):
         (GML.replace("directed 1", ""), "undirected"),
         ("digraph { smoking -> bmi", "not valid DOT"),
         (GML[:-20], "not valid GML"),
+        ("smoking <-> bmi", "smoking <-> bmi is a hidden common cause"),
+        ("dag { smoking <-> bmi }", "hidden common cause"),
+        ("dag { U [latent] U -> smoking U -> bmi }", "latent node U is a hidden common cause"),
+        ("digraph { smoking <-> bmi }", "hidden common cause"),
+        ("digraph { smoking -> bmi [dir=both] }", "hidden common cause"),
+        ("digraph { smoking -> bmi [dir=none] }", "undirected"),
+        ("pdag { smoking -- bmi }", "undirected"),
         ("# nothing\n", "names no node"),
         ("absent.dot", "Cannot read absent"),
         ([("a", "b", "c")], "not an edge"),

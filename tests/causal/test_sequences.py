@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ulib.causal.sequences import ConfidenceSequence
+from ulib.causal.probing.sequences import ConfidenceSequence
 
 
 @pytest.mark.parametrize(("means", "probes"), [(1, 754), (10, 1_215)])

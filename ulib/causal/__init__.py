@@ -1,9 +1,9 @@
 """Causal fuzzing: does a forgotten column still move a black-box model, and along which path?"""
 
-from ulib.causal.endpoint import Endpoint
 from ulib.causal.explore import Counterfactuals, discover_graph
 from ulib.causal.fuzzing import fuzz
 from ulib.causal.heart import Heart
+from ulib.causal.probing.endpoint import Endpoint
 from ulib.data.tabular import load_tabular
 
 __all__ = ["Counterfactuals", "Endpoint", "Heart", "discover_graph", "fuzz", "load_tabular"]

@@ -7,12 +7,12 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from ulib.causal import structure
 from ulib.causal.graphs import Graph, read_graph
-from ulib.causal.mechanisms import Equation
-from ulib.causal.records import Records, Types, with_text_names
-from ulib.causal.routes import TOTAL, named_routes, partition
-from ulib.causal.worlds import World
+from ulib.causal.model import discovery
+from ulib.causal.model.encoding import Records, Types, with_text_names
+from ulib.causal.model.mechanisms import Equation
+from ulib.causal.model.routes import named_routes, standard_routes
+from ulib.causal.model.scm import CausalModel
 from ulib.data.tables import find_column
 
 
@@ -40,25 +40,25 @@ class Counterfactuals:
         table, _ = with_text_names(table)
         causes = read_graph(graph, list(table.columns))
         records, target = Records(table, list(causes), types, seed), find_column(causes, target)
-        self._world = World(records, causes, target, shift=shift, equations=equations)
-        self._probes = self._world.probes(np.sort(records.probing), (seed,))
-        self._index = table.index[records.source_rows[self._probes.rows]]
+        self._scm = CausalModel(records, causes, target, shift=shift, equations=equations)
+        self._probes = self._scm.probes(np.sort(records.probing), (seed,))
+        self._index = records.index[self._probes.rows]
         self._inputs: dict[str, pd.DataFrame] = {}
         self.factual = self._frame(self._probes.factual)
-        self.paths = [TOTAL, *(route.name for route in partition(causes, target))]
+        self.paths = [route.name for route in standard_routes(causes, target)]
 
     def inputs(self, path: str) -> pd.DataFrame:
         """The rows as the model would see them if the target's new value travelled only along `path`."""
         if path not in self._inputs:
-            route = named_routes([path], self._world.graph, self._world.target)[0]
-            self._inputs[path] = self._frame(self._world.inputs(self._probes, route))
+            route = named_routes([path], self._scm.graph, self._scm.target)[0]
+            self._inputs[path] = self._frame(self._scm.inputs(self._probes, route))
         return self._inputs[path].copy()
 
     def effects(
         self, scorer: Callable[[pd.DataFrame], Any], paths: Iterable[str] | None = None
     ) -> pd.DataFrame:
         """Each row's change in score along each path, signed as for a rise in the target."""
-        routes = named_routes(self.paths if paths is None else paths, self._world.graph, self._world.target)
+        routes = named_routes(self.paths if paths is None else paths, self._scm.graph, self._scm.target)
         before, direction = (
             np.asarray(scorer(self.factual.copy())),
             np.sign(self._probes.new - self._probes.old),
@@ -69,7 +69,7 @@ class Counterfactuals:
         return pd.DataFrame(changes, index=self._index)
 
     def _frame(self, values: np.ndarray) -> pd.DataFrame:
-        records = self._world.records
+        records = self._scm.records
         return records.frame(values, list(records.columns)).set_axis(self._index)
 
 
@@ -88,6 +88,6 @@ def discover_graph(
     """
     table, spelling = with_text_names(table)
     records = Records(table, list(spelling), types, seed)
-    return structure.discover(
-        records, structure.Knowledge(forbidden, required, list(spelling)), records.fitting
+    return discovery.discover(
+        records, discovery.Knowledge(forbidden, required, list(spelling)), records.fitting
     )

@@ -1,38 +1,26 @@
-"""`fuzz`: from what a user hands over to a campaign, and from the campaign to a report."""
+"""`fuzz`: probe a model, then judge what was found."""
 
-import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Real
-from pathlib import Path
 from typing import Any
 
-import networkx as nx
-import numpy as np
 import pandas as pd
 
-from ulib.causal import structure, suites
-from ulib.causal.campaign import Campaign, Plan
-from ulib.causal.checks import Oracle
-from ulib.causal.endpoint import Endpoint, NoAnswer
-from ulib.causal.findings import leakage_report
-from ulib.causal.graphs import Graph, read_graph
-from ulib.causal.mechanisms import Equation
-from ulib.causal.records import Records, Types, with_text_names
-from ulib.causal.routes import named_routes
-from ulib.causal.scorers import Meter, Scorer
-from ulib.causal.subgroups import parse_rule
-from ulib.causal.worlds import Limits, World
-from ulib.data.tables import find_column, read_table
-from ulib.errors import UlibError, check_whole, unknown
+from ulib.causal.graphs import Graph
+from ulib.causal.model.encoding import Types
+from ulib.causal.model.mechanisms import Equation
+from ulib.causal.model.scm import Ranges
+from ulib.causal.probing.options import Options
+from ulib.causal.probing.run import FuzzRun
+from ulib.causal.probing.setting import Setting
+from ulib.causal.probing.suites import File
+from ulib.causal.report.verdict import leakage_report
 from ulib.report import Report
-
-MAX_RIVALS = 20
 
 
 def fuzz(
     scorer: Any,
-    table: pd.DataFrame | suites.File,
+    table: pd.DataFrame | File,
     *,
     target: str,
     graph: Graph | None = None,
@@ -45,7 +33,7 @@ def fuzz(
     columns: Sequence[str] | None = None,
     output: int | None = None,
     types: Types | None = None,
-    limits: Limits | None = None,
+    limits: Ranges | None = None,
     shift: float | None = None,
     equations: Mapping[str, Equation] | None = None,
     paths: Iterable[str] = (),
@@ -62,9 +50,9 @@ def fuzz(
     alternatives: Sequence[Graph] = (),
     edits: int = 0,
     falsify: bool | None = None,
-    suite: suites.File | None = None,
-    save_suite: suites.File | None = None,
-    answers: suites.File | None = None,
+    suite: File | None = None,
+    save_suite: File | None = None,
+    answers: File | None = None,
     resume: bool = False,
 ) -> Report:
     """Test whether `target` still moves a model's scores, directly or through other columns.
@@ -109,149 +97,22 @@ def fuzz(
         save_suite: Where to save this audit's suite.
         answers: A file in which to keep the scores paid for, even if the audit fails.
         resume: Reuse the scores in `answers`. Only for the very same model.
+
+    Example:
+        A model that never sees smoking, but reads the blood pressure that smoking raises:
+
+        >>> import ulib
+        >>> from ulib.causal import Heart
+        >>> patients = Heart().sample(2000)[["smoking", "pressure"]]
+        >>> def model(rows):
+        ...     return rows["pressure"] / 200
+        >>> report = ulib.fuzz(model, patients, target="smoking", graph="smoking -> pressure")
+        >>> report.verdict
+        'LEAK'
+        >>> report.details["Ranked paths"]["path"][0]
+        'smoking -> pressure'
     """
-    start = time.perf_counter()
-    oracle = oracle or ("retraining" if len(references) else "influence")
-    _check_numbers(budget, tolerance, seed, alpha, bounds, edits, strong_proxy)
-    _check_choices(spending, oracle, len(references), resume and answers is None)
-    table, spelling = with_text_names(read_table(table) if isinstance(table, str | os.PathLike) else table)
-    target, label = find_column(spelling, target), None if label is None else find_column(spelling, label)
-    if target == label:
-        raise UlibError(f"{target!r} is both the target and the label. The target is the input to forget.")
-    model = Scorer(scorer, spelling, label, columns, bounds, output)
-    retrains = [Scorer(reference, spelling, label, columns, bounds, output) for reference in references]
-    learned = isinstance(graph, str) and graph.lower() == "lingam"
-    if graph is None and (len(alternatives) or edits or falsify):
-        raise UlibError("Other graphs, edits and falsification need a `graph` to compare with.")
-    given = [
-        _graph(source, list(spelling), target, label)
-        for source in ([] if graph is None or learned else [graph])
-    ]
-    rivals = [_graph(source, list(spelling), target, label) for source in alternatives]
-    subgroups = [subgroups] if isinstance(subgroups, str) else list(subgroups)
-    used = {target}.union(*given, *rivals, *(each.names for each in (model, *retrains)))
-    used |= {
-        name for name in spelling for rule in subgroups if name.lower() in rule.lower() and name != label
-    }
-    records = Records(table, [name for name in spelling if name in used], types, seed)
-    knowledge = structure.Knowledge(forbidden, required, list(records.columns))
-
-    chosen = given[0] if given else nx.DiGraph({target: []})
-    if learned:
-        World(records, chosen, target)  # a constant target is named before LiNGAM stumbles on it
-        chosen = _graph(
-            structure.discover(records, knowledge, records.fitting), list(spelling), target, label
-        )
-        rivals += [other for other in structure.bootstrap_graphs(records, knowledge, seed) if target in other]
-    if len(rivals) + edits > MAX_RIVALS:
-        raise UlibError(f"{len(rivals) + edits} other graphs were asked for, and the limit is {MAX_RIVALS}.")
-    rivals += structure.plausible_edits(records, chosen, target, knowledge, edits) if edits else []
-    distinct = {frozenset(other.edges): other for other in rivals}
-    plan = Plan(
-        has_graph=graph is not None,
-        routes=named_routes(paths, chosen, target),
-        priority=named_routes(priority, chosen, target),
-        rules=[parse_rule(text, records) for text in subgroups],
-        rivals=[other for edges, other in distinct.items() if edges != set(chosen.edges)],
-        search=search_subgroups,
-        guided=spending == "guided",
-        once=each_row_once,
-        strong=strong_proxy,
-        alpha=alpha,
-        seed=seed,
-    )
-    unlabelled = table.drop(columns=[label] if label else [])
-    identity = suites.identity(unlabelled, given[0] if given else None, target, shift)
-    saved = suites.Suite(suite, identity) if suite is not None else None
-    meter = Meter(model, records, budget)
-    if resume and answers is not None and Path(answers).exists():
-        meter.answers = suites.load_answers(answers, meter)
-    world = World(records, chosen, target, shift=shift, equations=equations, limits=limits)
-    judge = Oracle(
-        meter, [Meter(retrain, records) for retrain in retrains], tolerance, oracle == "retraining"
-    )
-    campaign = Campaign(world, judge, plan, saved)
-    test_graph = bool(plan.rivals or learned) if falsify is None else falsify
-    falsified = structure.falsification(records, chosen, seed) if test_graph else "not run"
-
-    _run(campaign, unlabelled, answers)
-    if save_suite is not None and not campaign.failure:
-        about = identity | {"generation": campaign.generation, "tolerance": float(tolerance)}
-        suites.save_suite(save_suite, about, campaign.causal, unlabelled, records)
-    report = leakage_report(campaign, falsified, learned, table.index)
-    report.parameters = {
-        "model": repr(model.model) if isinstance(model.model, Endpoint) else _name(scorer),
-        "target": target,
-        "label": label,
-        "graph": [" -> ".join(edge) for edge in chosen.edges] if plan.has_graph else None,
-        "types": {name: column.kind for name, column in records.columns.items()},
-        "budget": budget,
-        "tolerance": tolerance,
-        "alpha": alpha,
-        "bounds": bounds,
-        "oracle": oracle,
-        "references": len(retrains),
-        "shift": shift,
-        "spending": spending,
-        "strong_proxy": strong_proxy,
-        "each_row_once": each_row_once,
-        "seed": seed,
-    }
-    rows = {"sha256": suites.content_hash(records), "rows": len(table), "incomplete_rows": records.dropped}
-    report.provenance |= {"data": {"table": rows}, "device": "cpu", "seconds": time.perf_counter() - start}
+    options, start = Options(**locals()), time.perf_counter()
+    report = leakage_report(FuzzRun(Setting(options)).probe())
+    report.provenance["seconds"] = time.perf_counter() - start
     return report
-
-
-def _run(campaign: Campaign, table: pd.DataFrame, answers: suites.File | None) -> None:
-    """A server that fails part-way still leaves a report, and any failure leaves the answers."""
-    meter = campaign.meter
-    campaign.check_repeatability()
-    try:
-        if campaign.suite:
-            campaign.suite.replay(table, meter, meter.budget / 3, campaign.plan.alpha)
-        campaign.run()
-    except NoAnswer as failure:
-        kept = " The answers paid for are saved: resume to go on." if answers is not None else ""
-        campaign.failure = f"The audit stopped after {meter.spent:,} queries. {failure.summary}{kept}"
-    finally:
-        if answers is not None:
-            suites.save_answers(answers, meter)
-
-
-def _name(scorer: Any) -> str:
-    return getattr(scorer, "__name__", type(scorer).__name__)
-
-
-def _graph(source: Graph, columns: list[str], target: str, label: str | None) -> nx.DiGraph:
-    graph = read_graph(source, columns, label)
-    if target not in graph:
-        raise UlibError(f"The target {target!r} is not a node of the graph. Add its edges, or list it alone.")
-    return graph
-
-
-def _check_numbers(
-    budget: Any, tolerance: Any, seed: Any, alpha: Any, bounds: Any, edits: Any, strong: Any
-) -> None:
-    check_whole("budget", budget, 1)
-    check_whole("seed", seed, 0)
-    check_whole("edits", edits, 0)
-    if np.shape(bounds) != (2,) or not np.isfinite(bounds).all() or bounds[0] >= bounds[1]:
-        raise UlibError(f"bounds must be the lowest and the highest score, both finite, not {bounds!r}.")
-    for name, value, most in (
-        ("tolerance", tolerance, np.ptp(bounds)),
-        ("alpha", alpha, 1),
-        ("strong_proxy", strong, 1),
-    ):
-        if not isinstance(value, Real) or not 0 < float(value) < most:
-            raise UlibError(f"{name} must lie between 0 and {most:g}, not {value!r}.")
-
-
-def _check_choices(spending: str, oracle: str, references: int, nothing_to_resume: bool) -> None:
-    if spending not in ("guided", "uniform"):
-        raise unknown("way of spending", spending, ("guided", "uniform"))
-    if oracle not in ("influence", "retraining"):
-        raise unknown("oracle", oracle, ("influence", "retraining"))
-    if oracle == "retraining" and not references:
-        raise UlibError("The retraining oracle needs `references`: models retrained without the target.")
-    if nothing_to_resume:
-        raise UlibError("To resume, give the file of `answers`.")

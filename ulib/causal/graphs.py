@@ -20,8 +20,13 @@ Graph: TypeAlias = nx.DiGraph | Iterable[Any] | str | os.PathLike[str]
 Edge = tuple[str, str]
 
 MAX_NODES, MAX_EDGES, MAX_FILE_BYTES = 200, 2_000, 2**20
-_ARROW = re.compile(r"\s*(<-+|←|[-–—=]+>|[→⟶])\s*")
-_FORMS = "Write one edge a line, as `cause -> effect`, or give a DOT or GML file."
+_ARROW = re.compile(r"\s*(<-+>|↔|<-+|←|[-–—=]+>|[→⟶])\s*")
+_FORMS = "Write one edge a line, as `cause -> effect`, or give DOT, GML or dagitty text."
+_HIDDEN = (
+    "is a hidden common cause, and fuzzing assumes that there is none. Add that cause as a column, with an "
+    "edge to each of its effects."
+)
+_UNDIRECTED = "is undirected. Say which way each edge runs, from cause to effect."
 
 
 def read_graph(source: Graph, columns: Sequence[str], label: str | None = None) -> nx.DiGraph:
@@ -52,12 +57,13 @@ def nodes_and_edges(source: Graph, columns: Sequence[str]) -> tuple[list[str], l
     """What `source` lists, as it is spelt there."""
     if isinstance(source, nx.Graph):
         if not source.is_directed():
-            raise UlibError("The graph is undirected. Say which way each edge runs, as a directed graph.")
+            raise UlibError(f"The graph {_UNDIRECTED}")
         return [str(node) for node in source], [(str(cause), str(effect)) for cause, effect in source.edges()]
-    if isinstance(source, str) and ("->" in source or "\n" in source):
+    if isinstance(source, str) and re.search(r"->|<-|[→←↔\n]|^\s*(graph\s*\[|[\w ]+\{)", source):
         return _parse(source, "The graph", columns)
     if isinstance(source, str | os.PathLike):
-        return _parse(_read(Path(source).expanduser()), Path(source).name, columns)
+        file = Path(source).expanduser()
+        return _parse(read_text(file, limit=MAX_FILE_BYTES, advice=_FORMS), file.name, columns)
     if isinstance(source, Mapping) or not isinstance(source, Iterable):
         raise UlibError(
             f"A graph is a networkx DiGraph, a list of edges or a path, not {type(source).__name__}."
@@ -88,17 +94,15 @@ def _column(node: str, columns: Sequence[str]) -> str:
         raise UlibError(f"{message} Every node of the graph is a column; the model needs no node.") from None
 
 
-def _read(file: Path) -> str:
-    return read_text(file, limit=MAX_FILE_BYTES, advice=_FORMS)
-
-
 def _parse(text: str, where: str, columns: Sequence[str]) -> tuple[list[str], list[Edge]]:
     text = re.sub(r"[“”„]", '"', re.sub("[\ufeff\u200b]", "", text)).replace("\xa0", " ")
     text = "\n".join(text.splitlines())
-    if re.search(r"(?m)^\s*graph\s*\[\s*(\w+\s+\S+\s+)*?(node|edge)\s*\[", text) and "->" not in text:
-        nodes, edges = _parse_gml(text, where)
+    if re.search(r"(?ms)^\s*graph\s*\[[^{]*?\b(node|edge)\s*\[\s*\w+\s+[^\s=]", text) and "->" not in text:
+        nodes, edges = nodes_and_edges(_gml(text, where), columns)
     elif re.search(r'(?im)^[ \t]*(strict\s+)?(di)?graph\b\s*("[^"]*"|\w*)\s*\{', text):
         nodes, edges = _parse_dot(text, where, columns)
+    elif dagitty := re.fullmatch(r"(?s)\s*(?:dag|pdag|mag|pag)\s*\w*\s*\{(.*)\}\s*", text):
+        nodes, edges = _parse_lines(_dagitty_lines(dagitty[1], where, columns), where, columns)
     else:
         nodes, edges = _parse_lines(text.splitlines(), where, columns)
     if not nodes and not edges:
@@ -106,21 +110,43 @@ def _parse(text: str, where: str, columns: Sequence[str]) -> tuple[list[str], li
     return nodes, edges
 
 
-def _parse_gml(text: str, where: str) -> tuple[list[str], list[Edge]]:
+def _gml(text: str, where: str) -> nx.Graph:
     try:
         graph = nx.parse_gml(text, label=None)
     except (nx.NetworkXError, TypeError, AttributeError) as error:
         raise UlibError(f"{where} is not valid GML ({error}). Correct it, or save it again.") from error
     if not graph.is_directed():
         raise UlibError(f"{where} is an undirected graph. Add `directed 1`, with each source a cause.")
-    names = {node: str(about.get("label", about.get("name", node))) for node, about in graph.nodes.items()}
-    return list(names.values()), [(names[cause], names[effect]) for cause, effect in graph.edges()]
+    return nx.relabel_nodes(
+        graph, {n: about.get("label", about.get("name", n)) for n, about in graph.nodes.items()}
+    )
+
+
+def _dagitty_lines(body: str, where: str, columns: Sequence[str]) -> list[str]:
+    """dagitty's statements, which only a space need separate, one a line and without their attributes."""
+    for name in re.findall(r'("[^"]*"|[\w.]+)\s*\[[^\]]*\b(?:latent|unobserved)\b', body):
+        if not _is_column(_unquoted(name), columns):
+            raise UlibError(f"In {where}, the latent node {name} {_HIDDEN}")
+    body = re.sub(r'\[[^\]]*\]|\w+\s*=\s*"[^"]*"', " ", body)
+    lines, joined = [""], True
+    for token in re.findall(r'\{[^{}]*\}|"[^"]*"|[<@]?-+[>@]?|[^\s;,"<@{}-]+', body):
+        if token[0] == "{":
+            token = ", ".join(re.findall(r'"[^"]*"|[^\s;,{}]+', token))
+        elif token[0] in "<@-" and token not in ("->", "<-", "<->"):
+            raise UlibError(f"In {where}, the edge {token} {_UNDIRECTED}")
+        is_arrow = token in ("->", "<-", "<->")
+        lines.append(f"{lines.pop()} {token}" if joined or is_arrow else token)
+        joined = is_arrow
+    return lines
 
 
 def _parse_dot(text: str, where: str, columns: Sequence[str]) -> tuple[list[str], list[Edge]]:
+    """networkx's reader drops the edges inside subgraphs without a word, so we walk pydot's tree."""
     import pydot
 
     _check_size(0, text.count("->"))  # the parser is slow, so count first
+    if "<->" in _bare(text):
+        raise UlibError(f"In {where}, an edge <-> {_HIDDEN}")
     with contextlib.redirect_stdout(io.StringIO()) as complaint, warnings.catch_warnings(action="ignore"):
         try:
             parsed = pydot.graph_from_dot_data(text)
@@ -134,22 +160,33 @@ def _parse_dot(text: str, where: str, columns: Sequence[str]) -> tuple[list[str]
     labels: dict[str, str | None] = {}
     edges: list[Edge] = []
 
-    def members(part: Any) -> Iterator[str]:
+    def members(part: Any, direction: str = "forward") -> Iterator[str]:
         """The nodes of an edge's end or of a subgraph, noting its labels and edges on the way."""
         if not isinstance(part, Mapping):
             yield _unquoted(re.sub(r'(:\w+)+$(?<!")', "", str(part)))
             return
-        for name, entries in part["nodes"].items():
-            if name.lower() not in ("node", "edge", "graph", '"\\n"'):
-                for entry, node in product(entries, members(name)):
-                    labels[node] = entry["attributes"].get("label") or labels.get(node)
-                    yield node
-        for entry in (entry for entries in part["edges"].values() for entry in entries):
-            causes, effects = (list(members(end)) for end in entry["points"])
-            edges.extend(product(causes, effects))
-            yield from causes + effects
-        for entry in (entry for entries in part["subgraphs"].values() for entry in entries):
-            yield from members(entry)
+        entries = [
+            one for kind in ("nodes", "edges", "subgraphs") for its in part[kind].values() for one in its
+        ]
+        for entry in sorted(
+            entries, key=lambda entry: entry["sequence"]
+        ):  # a default holds from where it stands
+            own = _unquoted(entry["attributes"].get("dir") or direction).lower()
+            if entry["type"] == "edge":
+                tails, heads = (list(members(end, direction)) for end in entry["points"])
+                if own not in ("forward", "back"):
+                    kind = _HIDDEN if own == "both" else _UNDIRECTED
+                    raise UlibError(f"In {where}, the edge {tails[0]} -> {heads[0]} with dir={own} {kind}")
+                edges.extend(product(heads, tails) if own == "back" else product(tails, heads))
+                yield from tails + heads
+            elif entry["type"] != "node":
+                yield from members(entry, direction)
+            elif entry["name"].lower() == "edge":
+                direction = own
+            elif entry["name"].lower() not in ("node", "graph", '"\\n"'):
+                (node,) = members(entry["name"])
+                labels[node] = entry["attributes"].get("label") or labels.get(node)
+                yield node
 
     nodes = dict.fromkeys(members(parsed[0].obj_dict))
     names = {
@@ -180,6 +217,8 @@ def _parse_lines(lines: Sequence[str], where: str, columns: Sequence[str]) -> tu
                 raise UlibError(f"{where}, line {number}: {statement!r} is no edge and no column. {_FORMS}")
             nodes += [node for group in groups for node in group]
             for arrow, (left, right) in zip(parts[1::2], pairwise(groups), strict=True):
+                if arrow == "↔" or arrow[0] + arrow[-1] == "<>":
+                    raise UlibError(f"{where}, line {number}: {left[0]} <-> {right[0]} {_HIDDEN}")
                 edges += product(right, left) if arrow[0] in "<←" else product(left, right)
         if len(edges) > 10 * MAX_EDGES:
             _check_size(0, len(edges))

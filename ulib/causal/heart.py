@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from ulib.causal.mechanisms import Equation
+from ulib.causal.model.mechanisms import Equation
 
 _CAUSES = {
     "smoking": ["age", "sex"],

@@ -8,13 +8,13 @@ from functools import lru_cache, partial
 import networkx as nx
 import numpy as np
 
-from ulib.causal.mechanisms import Additive, Equation, Mechanism, fit_mechanism
-from ulib.causal.records import CATEGORICAL, CONTINUOUS, Records
-from ulib.causal.routes import DIRECT, FIRST_HOP, SINGLE, TOTAL, Route
+from ulib.causal.model.encoding import CATEGORICAL, CONTINUOUS, Records
+from ulib.causal.model.mechanisms import Additive, Equation, Mechanism, fit_mechanism
+from ulib.causal.model.routes import DIRECT, FIRST_HOP, SINGLE, TOTAL, Route
 from ulib.data.tables import find_column
 from ulib.errors import UlibError
 
-Limits = Mapping[str, tuple[float, float]]
+Ranges = Mapping[str, tuple[float, float]]
 CHUNK = 1024
 
 
@@ -33,7 +33,7 @@ class Probes:
         return np.random.default_rng([*self.seed, purpose])
 
 
-class World:
+class CausalModel:
     """A structural causal model of the target's descendants. Other columns never move, so need none."""
 
     def __init__(
@@ -44,7 +44,7 @@ class World:
         *,
         shift: float | None = None,
         equations: Mapping[str, Equation] | None = None,
-        limits: Limits | None = None,
+        limits: Ranges | None = None,
         fitted: Mapping[str, Mechanism] | None = None,
     ) -> None:
         self.records, self.graph, self.target, self.shift = records, graph, target, shift
@@ -70,9 +70,9 @@ class World:
                 records, target, list(graph.predecessors(target)), given.get(target)
             )
 
-    def under(self, graph: nx.DiGraph) -> "World":
+    def under(self, graph: nx.DiGraph) -> "CausalModel":
         """The same data under another graph. Columns that keep their causes keep their mechanisms."""
-        return World(
+        return CausalModel(
             self.records, graph, self.target, shift=self.shift, limits=self.limits, fitted=self.mechanisms
         )
 
@@ -158,14 +158,14 @@ class World:
 class Stream:
     """An endless sequence of probes from some rows, or one probe a row. Tests read it in the same order."""
 
-    def __init__(self, world: World, rows: np.ndarray, seed: tuple[int, ...], once: bool) -> None:
-        self.world, self.rows = world, rows
+    def __init__(self, scm: CausalModel, rows: np.ndarray, seed: tuple[int, ...], once: bool) -> None:
+        self.scm, self.rows = scm, rows
         self.length = len(rows) if once else np.inf
-        self.chunk = lru_cache(4)(partial(_chunk, world, rows, seed, once))
+        self.chunk = lru_cache(4)(partial(_chunk, scm, rows, seed, once))
 
 
-def _chunk(world: World, rows: np.ndarray, seed: tuple[int, ...], once: bool, number: int) -> Probes:
+def _chunk(scm: CausalModel, rows: np.ndarray, seed: tuple[int, ...], once: bool, number: int) -> Probes:
     seed = (*seed, number)
     if once:
-        return world.probes(rows[number * CHUNK : (number + 1) * CHUNK], seed)
-    return world.probes(np.random.default_rng([*seed, 0]).choice(rows, CHUNK), seed)
+        return scm.probes(rows[number * CHUNK : (number + 1) * CHUNK], seed)
+    return scm.probes(np.random.default_rng([*seed, 0]).choice(rows, CHUNK), seed)

@@ -71,6 +71,7 @@ class Records:
         declared = {find_column(table.columns, name): kind for name, kind in (types or {}).items()}
         missing = pd.DataFrame({name: _missing(table[name]) for name in names})
         self.source_rows = np.flatnonzero(~missing.any(axis="columns").to_numpy())
+        self.index = table.index[self.source_rows]
         self.dropped = len(table) - len(self.source_rows)
         self.gaps = {name: int(count) for name, count in missing.sum().nlargest(3).items() if count}
         if len(self.source_rows) < MIN_ROWS:

@@ -1,32 +1,20 @@
 """Columns that reveal the target, whatever the graph says, and edits that show if the model uses them."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 from sklearn.ensemble import ExtraTreesRegressor
 
-from ulib.causal.records import CATEGORICAL, CONTINUOUS, Column, Records
-from ulib.causal.worlds import Probes
+from ulib.causal.model.encoding import CATEGORICAL, CONTINUOUS, Column, Records
+from ulib.causal.model.scm import Probes
+from ulib.causal.result import Proxy
 from ulib.report import Estimate
 
 Edit = Callable[[Probes], np.ndarray]
 _BINS = 16
 _ROWS, _ROWS_JOINT = 10_000, 2_000
-
-
-class Proxy(NamedTuple):
-    """One column, or several that reveal the target only together. `p_value` has Holm's correction."""
-
-    columns: tuple[str, ...]
-    strength: Estimate
-    p_value: float
-
-    @property
-    def name(self) -> str:
-        return " + ".join(self.columns)
 
 
 def screen(records: Records, target: str, unmoved: Sequence[str], strong: float, alpha: float) -> list[Proxy]:

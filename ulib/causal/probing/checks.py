@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ulib.causal.records import CATEGORICAL
-from ulib.causal.routes import Route
-from ulib.causal.scorers import Meter
-from ulib.causal.sequences import ConfidenceSequence
-from ulib.causal.worlds import CHUNK, Probes, Stream
+from ulib.causal.model.encoding import CATEGORICAL
+from ulib.causal.model.routes import Route
+from ulib.causal.model.scm import CHUNK, Probes, Stream
+from ulib.causal.probing.scorers import QueryBudget
+from ulib.causal.probing.sequences import ConfidenceSequence
+from ulib.causal.result import ALL, Effect
 from ulib.report import Estimate
 from ulib.report.verdict import INCONCLUSIVE, LEAK, PASS
 
-ALL = "all"
 KEPT_PROBES = 512
 _FIRST_BATCH = 64
 _LEVELS_CONTRASTED = 5
@@ -24,11 +24,11 @@ _FORECAST_LIMIT = 2**20
 
 
 @dataclass(frozen=True)
-class Oracle:
+class LeakCriterion:
     """A leak is a mean change above `tolerance`, or with `excess`, that far above the references'."""
 
-    meter: Meter
-    references: list[Meter]
+    budget: QueryBudget
+    references: list[QueryBudget]
     tolerance: float
     excess: bool
 
@@ -49,34 +49,34 @@ class Check:
         name: str,
         stream: Stream,
         edit: Callable[[Probes], np.ndarray],
-        oracle: Oracle,
+        criterion: LeakCriterion,
         alpha: float,
         *,
         route: Route | None = None,
         subgroup: str = ALL,
         rank: int = 0,
     ) -> None:
-        self.name, self.stream, self.edit, self.oracle = name, stream, edit, oracle
+        self.name, self.stream, self.edit, self.criterion = name, stream, edit, criterion
         self.route, self.subgroup, self.rank = route, subgroup, rank
-        target = stream.world.records.columns[stream.world.target]
+        self.target = target = stream.scm.records.columns[stream.scm.target]
         contrasts: list[tuple[float, float] | None] = [None] if route else []
         if route and target.kind == CATEGORICAL:
             contrasts = list(combinations(sorted(target.commonest(_LEVELS_CONTRASTED)), 2))
-        span = float(np.ptp(oracle.meter.scorer.bounds))
-        alpha /= 1 + len(contrasts) + bool(oracle.references)
+        span = float(np.ptp(criterion.budget.scorer.bounds))
+        alpha /= 1 + len(contrasts) + bool(criterion.references)
         self.absolute = ConfidenceSequence(0, span, alpha)
         self.signed = {contrast: ConfidenceSequence(-span, span, alpha) for contrast in contrasts}
-        self.excess = ConfidenceSequence(-span, span, alpha) if oracle.references else None
-        self.deciding = self.excess if self.excess and oracle.excess else self.absolute
+        self.excess = ConfidenceSequence(-span, span, alpha) if criterion.references else None
+        self.deciding = self.excess if self.excess and criterion.excess else self.absolute
         # No query is needed where the paths end in columns that the model never receives.
         self.unreceived = bool(
-            route and not route.changes(stream.world.graph) & set(oracle.meter.scorer.names)
+            route and not route.changes(stream.scm.graph) & set(criterion.budget.scorer.names)
         )
         self.verdict = PASS if self.unreceived else INCONCLUSIVE
         self.queries, self.decided_at, self.last_turn = 0, (0 if self.unreceived else None), -1
         self.rows: np.ndarray = np.empty(0, int)
         self.values: np.ndarray = np.empty(0)
-        self.reference_totals = np.zeros(len(oracle.references))
+        self.reference_totals = np.zeros(len(criterion.references))
         self.example: Example | None = None
         self.kept: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         self._edited: tuple[int, np.ndarray] | None = None
@@ -86,30 +86,18 @@ class Check:
         return self.absolute.count
 
     @property
-    def title(self) -> str:
-        return self.name if self.subgroup == ALL else f"{self.name} where {self.subgroup}"
-
-    @property
-    def is_complement(self) -> bool:
-        return self.subgroup.startswith("not (")
-
-    @property
     def exhausted(self) -> bool:
         """Probes are free once a small table's answers are all known, so their number is bounded too."""
-        most = np.clip(self.oracle.meter.budget, 8 * CHUNK, 2**20)
+        most = np.clip(self.criterion.budget.limit, 8 * CHUNK, 2**20)
         return self.unreceived or self.count >= min(self.stream.length, most)
 
     @property
     def responded(self) -> bool:
         """Whether any score changed by more than rounding."""
         example = self.example
-        return bool(example and self.oracle.meter.differs(np.array(example.before), np.array(example.after)))
-
-    @property
-    def seed_floor(self) -> float:
-        """The most by which one reference exceeds the others, which retraining alone can explain."""
-        means = self.reference_totals / max(self.count, 1)
-        return float((means.max() - means.mean()) / (1 - 1 / len(means))) if len(means) > 1 else np.nan
+        return bool(
+            example and self.criterion.budget.differs(np.array(example.before), np.array(example.after))
+        )
 
     def estimate(self, mean: ConfidenceSequence | None = None) -> Estimate:
         """One of the means, by default the one that decides the verdict."""
@@ -118,15 +106,15 @@ class Check:
     def advance(self, until: float) -> bool:
         """Read the next batch of probes, or what `until` pays for. Batches grow by a quarter."""
         number, start = divmod(self.count, CHUNK)
-        probes, meter = self.stream.chunk(number), self.oracle.meter
+        probes, budget = self.stream.chunk(number), self.criterion.budget
         if self._edited is None or self._edited[0] != number:
             self._edited = (number, self.edit(probes))
         wanted = slice(start, start + max(_FIRST_BATCH, self.count // 4))
-        inputs, spent = self._edited[1][wanted], meter.spent
+        inputs, spent = self._edited[1][wanted], budget.spent
         try:
-            scores = meter.pairs(probes.factual[wanted], inputs, until)
+            scores = budget.pairs(probes.factual[wanted], inputs, until)
         finally:
-            self.queries += meter.spent - spent
+            self.queries += budget.spent - spent
         if paid := scores.shape[1]:
             self._record(probes, slice(start, start + paid), inputs[:paid], scores)
         return paid == len(inputs)
@@ -136,11 +124,13 @@ class Check:
         change = scores[1] - scores[0]
         values = abs(change)
         if self.excess:
-            pairs = [reference.pairs(probes.factual[batch], inputs) for reference in self.oracle.references]
+            pairs = [
+                reference.pairs(probes.factual[batch], inputs) for reference in self.criterion.references
+            ]
             theirs = np.array([abs(after - before) for before, after in pairs])
             self.reference_totals += theirs.sum(axis=1)
             self.excess.add(values - theirs.mean(axis=0))
-            values = values - theirs.mean(axis=0) * self.oracle.excess
+            values = values - theirs.mean(axis=0) * self.criterion.excess
         if (room := KEPT_PROBES - self.count) > 0:
             self.kept.append((rows[:room], inputs[:room].copy(), scores[:, :room]))
         self.absolute.add(abs(change))
@@ -153,25 +143,73 @@ class Check:
             self.example = Example(rows[top], new[top], inputs[top].copy(), *scores[:, top])
         self.verdict = self._judge(self.deciding.estimate)
         if self.decided_at is None and self.verdict != INCONCLUSIVE:
-            self.decided_at = self.oracle.meter.spent
+            self.decided_at = self.criterion.budget.spent
 
     def _judge(self, estimate: Estimate) -> str:
-        tolerance = self.oracle.tolerance
+        tolerance = self.criterion.tolerance
         if estimate.high <= tolerance:
             return PASS
         leaks = estimate.low > tolerance
-        if self.oracle.meter.varies:  # noise inflates the absolute change, and leaves the signed one alone
+        if (
+            self.criterion.budget.varies
+        ):  # noise inflates the absolute change, and leaves the signed one alone
             signed = [mean.estimate for mean in self.signed.values()]
-            leaks = not self.oracle.excess and any(max(mean.low, -mean.high) > tolerance for mean in signed)
+            leaks = not self.criterion.excess and any(
+                max(mean.low, -mean.high) > tolerance for mean in signed
+            )
         return LEAK if leaks else INCONCLUSIVE
 
-    def queries_needed(self) -> float:
+    def effect(self, is_open: bool) -> Effect:
+        # The seed floor is the most by which one reference exceeds the others.
+        means = self.reference_totals / max(self.count, 1)
+        return Effect(
+            name=self.name,
+            subgroup=self.subgroup,
+            route=self.route,
+            verdict=self.verdict,
+            size=self.estimate(),
+            absolute=self.estimate(self.absolute),
+            excess=self.excess.estimate if self.excess and not self.unreceived else None,
+            signed={
+                " to ".join(map(self.target.text, contrast or ())): self.estimate(mean)
+                for contrast, mean in self.signed.items()
+            },
+            seed_floor=(means.max() - means.mean()) / (1 - 1 / len(means)) if len(means) > 1 else np.nan,
+            unreceived=self.unreceived,
+            responded=self.responded,
+            example=self._described(self.example) if self.example else {},
+            probes=self.count,
+            queries=self.queries,
+            decided_at=self.decided_at,
+            exhausted=self.exhausted,
+            queries_needed=self._queries_needed() if is_open else None,
+        )
+
+    def _described(self, example: Example) -> dict[str, str]:
+        records, (row, new, inputs, before, after) = self.stream.scm.records, example
+        old = records.of(self.target.name, records.values)[row]
+        changes = [
+            f"{column.name}: {column.text(factual)} → {column.text(changed)}"
+            for column, factual, changed in zip(
+                records.columns.values(), records.values[row], inputs, strict=True
+            )
+            if factual != changed
+        ]
+        return {
+            "row": str(records.index[row]),
+            "intervention": f"{self.target.text(old)} → {self.target.text(new)}",
+            "inputs that changed": "; ".join(changes),
+            "score before": f"{before:.3f}",
+            "score after": f"{after:.3f}",
+        }
+
+    def _queries_needed(self) -> float:
         """What a verdict would cost if further probes looked like those so far; infinite if too many."""
         forecast, rng = copy.copy(self.deciding), np.random.default_rng(0)
         seen = self.values if self.count else np.zeros(1)
         while forecast.count < _FORECAST_LIMIT:
             forecast.add(rng.choice(seen, max(_FIRST_BATCH, forecast.count // 4)))
-            if not forecast.estimate.low <= self.oracle.tolerance < forecast.estimate.high:
+            if not forecast.estimate.low <= self.criterion.tolerance < forecast.estimate.high:
                 each = np.clip(self.queries / self.count, 1, 2) if self.count else 1
                 return float((forecast.count - self.count) * each)
         return np.inf
@@ -184,7 +222,7 @@ def undecided(check: Check) -> bool:
 def _promise(check: Check) -> tuple[int, float, float]:
     """By rank; then the largest of the effects that look like clear leaks; then the highest upper bound."""
     value, _, high, _ = check.estimate()
-    clear = value > 2 * check.oracle.tolerance and not check.oracle.meter.varies
+    clear = value > 2 * check.criterion.tolerance and not check.criterion.budget.varies
     return check.rank, -value * clear, -high
 
 
@@ -206,9 +244,3 @@ def spend(checks: Sequence[Check], wanted: Callable[[Check], bool], until: float
         check.last_turn = turn
         if not check.advance(until):
             return
-
-
-def overall(checks: Sequence[Check]) -> str:
-    """A suite leaks if any check does, and passes only if all do."""
-    verdicts = {check.verdict for check in checks}
-    return LEAK if LEAK in verdicts else INCONCLUSIVE if INCONCLUSIVE in verdicts else PASS

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.tree import DecisionTreeRegressor
 
-from ulib.causal.records import CATEGORICAL, Column, Records
+from ulib.causal.model.encoding import CATEGORICAL, Column, Records
 from ulib.data.tables import find_column
 from ulib.errors import UlibError, unknown
 
@@ -31,7 +31,7 @@ class Condition(NamedTuple):
     value: float
 
 
-class Rule(tuple[Condition, ...]):
+class Subgroup(tuple[Condition, ...]):
     """Conditions that must all hold."""
 
     def __str__(self) -> str:
@@ -42,10 +42,10 @@ class Rule(tuple[Condition, ...]):
         return np.all(met, axis=0)
 
 
-def parse_rule(text: str, records: Records) -> Rule:
+def parse_rule(text: str, records: Records) -> Subgroup:
     """A rule such as `age >= 60 and sex = F`."""
     pieces = re.split(r"\s+and\s+(?=[^<>=]*[<>=])", text.replace("≥", ">=").replace("≤", "<="))
-    return Rule(_condition(piece, records) for piece in pieces)
+    return Subgroup(_condition(piece, records) for piece in pieces)
 
 
 def _condition(text: str, records: Records) -> Condition:
@@ -73,7 +73,7 @@ def _condition(text: str, records: Records) -> Condition:
 
 def find_rule(
     records: Records, names: Sequence[str], rows: np.ndarray, effects: np.ndarray, tolerance: float
-) -> tuple[float, Rule] | None:
+) -> tuple[float, Subgroup] | None:
     """The top leaf of a depth-two tree, if its mean effect is above the tolerance and the rest's."""
     rows, probe_row = np.unique(rows, return_inverse=True)
     effects = (np.bincount(probe_row, effects) / np.bincount(probe_row))[:_ROWS_SEARCHED]
@@ -99,7 +99,7 @@ def find_rule(
         conditions[feature, condition.sign] = condition
     if not conditions:
         return None
-    rule = Rule(conditions.values())
+    rule = Subgroup(conditions.values())
     inside = rule.holds(records, rows)
     if inside.all() or not inside.any():
         return None

@@ -12,11 +12,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeRegressor
 
-from ulib.causal.records import CATEGORICAL, CONTINUOUS, Records
+from ulib.causal.model.encoding import CATEGORICAL, CONTINUOUS, Records
 from ulib.errors import UlibError
 
 Equation = Callable[[pd.DataFrame], Any]
 
+GIVEN = "given equation"
 MAX_CATEGORIES = 200
 _FLOOR = 1e-6
 _BINS = 16
@@ -63,7 +64,7 @@ class Additive(Mechanism):
     def __init__(self, records: Records, node: str, parents: list[str], equation: Equation | None) -> None:
         super().__init__(records, node, parents)
         self.equation, self.trees = equation, None
-        self.learner = "given equation" if equation else "linear"
+        self.learner = GIVEN if equation else "linear"
         if equation:
             return
         rows = records.values[records.fitting]

@@ -48,9 +48,10 @@ class Route(NamedTuple):
         return None
 
 
-def partition(graph: nx.DiGraph, target: str) -> list[Route]:
-    """The direct path and one bundle for each first hop, which together hold every path once."""
-    return [Route(DIRECT, (target,)), *(Route(FIRST_HOP, (target, child)) for child in graph[target])]
+def standard_routes(graph: nx.DiGraph, target: str) -> list[Route]:
+    """The total, then the direct path and a bundle for each first hop, which share out every path."""
+    hops = [Route(FIRST_HOP, (target, child)) for child in graph[target]]
+    return [Route(TOTAL, (target,)), Route(DIRECT, (target,)), *hops]
 
 
 def count_paths(graph: nx.DiGraph, target: str) -> int:
@@ -99,5 +100,5 @@ def _route(name: str, graph: nx.DiGraph, target: str) -> Route:
             return Route(ENTRY, nodes)
         if "..." not in steps and all(graph.has_edge(*edge) for edge in pairwise(nodes)):
             return Route(DIRECT if len(nodes) == 1 else SINGLE if to_model or nodes[2:] else FIRST_HOP, nodes)
-    choices = ", ".join(route.name for route in partition(graph, target))
+    choices = ", ".join(route.name for route in standard_routes(graph, target)[1:])
     raise UlibError(f"{name!r} is not a path from {target!r} in the graph. Its first hops are: {choices}.")

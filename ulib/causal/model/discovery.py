@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from ulib.causal.graphs import Edge, nodes_and_edges, read_graph
-from ulib.causal.records import CATEGORICAL, Records
+from ulib.causal.model.encoding import CATEGORICAL, Records
 from ulib.data.tables import find_column
 from ulib.errors import UlibError
 

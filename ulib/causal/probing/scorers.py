@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ulib.causal.endpoint import Endpoint, NoAnswer
-from ulib.causal.records import Records, row_hashes
+from ulib.causal.model.encoding import Records, row_hashes
+from ulib.causal.probing.endpoint import Endpoint, NoAnswer
 from ulib.data.tables import find_column
-from ulib.errors import UlibError
+from ulib.errors import UlibError, exit_is_failure
 
 ROUNDING = 1e-6  # of the scores' range: float32 sums differ by less from one batch size to another
 _FIRST_PAUSE = 0.25
+_REPEATED_ROWS = 32
 
 
 class Scorer:
@@ -29,6 +30,8 @@ class Scorer:
     ) -> None:
         self.model = Endpoint(model) if isinstance(model, str) else model
         self.bounds, self.output = bounds, output
+        remote = isinstance(self.model, Endpoint)
+        self.name = repr(self.model) if remote else getattr(model, "__name__", type(model).__name__)
         self.predict = getattr(model, "predict_proba", None) or getattr(model, "predict", self.model)
         if not callable(self.predict):
             raise UlibError(
@@ -54,7 +57,8 @@ class Scorer:
     def __call__(self, records: Records, values: np.ndarray) -> np.ndarray:
         rows = records.frame(values, list(self.names)).set_axis(list(self.names.values()), axis="columns")
         as_array = self.wants_array and all(isinstance(name, str) for name in rows)
-        return self._checked(self.predict(rows.to_numpy() if as_array else rows), len(values))
+        with exit_is_failure():
+            return self._checked(self.predict(rows.to_numpy() if as_array else rows), len(values))
 
     def _checked(self, answer: Any, count: int) -> np.ndarray:
         try:
@@ -91,18 +95,29 @@ class Scorer:
         return scores.clip(low, high)
 
 
-class Meter:
+class QueryBudget:
     """Charges every row sent to the model, and never sends a row twice unless the model's answers vary."""
 
-    def __init__(self, scorer: Scorer, records: Records, budget: float = np.inf) -> None:
-        self.scorer, self.records, self.budget = scorer, records, budget
+    def __init__(self, scorer: Scorer, records: Records, limit: float = np.inf) -> None:
+        self.scorer, self.records, self.limit = scorer, records, limit
         self.spent, self.seconds, self.varies = 0, 0.0, False
         self.answers: dict[int, float] = {}
         self._received = [records.position[name] for name in scorer.names]
 
+    def check_repeatability(self) -> None:
+        """Ask about some rows twice, in another order and batch, and compare with any resumed answers."""
+        rows = self.records.values[self.records.probing[: int(min(_REPEATED_ROWS, -(-self.limit // 8)))]]
+        earlier = np.array([self.answers.get(key, np.nan) for key in self.keys(rows)])
+        first, half = self.send(rows), len(rows) // 2
+        self.varies = bool(self.differs(first[:half], self.send(rows[:half][::-1])[::-1]).any())
+        if not self.varies and self.differs(first, earlier).any():
+            raise UlibError(
+                "The model's answers differ from the saved ones, so it changed. Start without resuming."
+            )
+
     def score(self, values: np.ndarray, until: float = np.inf) -> np.ndarray:
         """Scores for as many of the leading rows as can be had before `until` queries are spent."""
-        room = max(min(until, self.budget) - self.spent, 0)
+        room = max(min(until, self.limit) - self.spent, 0)
         if self.varies:
             return self.send(values[: int(min(room, len(values)))])
         keys = self.keys(values)
@@ -141,7 +156,7 @@ class Meter:
     def _ask(self, values: np.ndarray) -> np.ndarray:
         model, attempt = self.scorer.model, 0
         while True:
-            if self.spent + len(values) > self.budget:
+            if self.spent + len(values) > self.limit:
                 raise NoAnswer("Retried requests used up the budget.", wait=None)
             self.spent += len(values)
             start = time.perf_counter()
@@ -150,7 +165,7 @@ class Meter:
             except NoAnswer as failure:
                 if failure.wait is None or attempt >= getattr(model, "retries", 0):
                     raise
-                if self.spent + len(values) > self.budget:
+                if self.spent + len(values) > self.limit:
                     raise NoAnswer(f"{failure.summary} The budget does not cover a retry.", None) from None
                 time.sleep(max(failure.wait, min(_FIRST_PAUSE * 2**attempt, 30)))
                 attempt += 1

@@ -6,33 +6,23 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 
-from ulib.causal.checks import Check
-from ulib.causal.records import Records, row_hashes
-from ulib.causal.scorers import Meter
+from ulib.causal.model.encoding import Records, row_hashes
+from ulib.causal.probing.checks import Check
+from ulib.causal.probing.scorers import QueryBudget
+from ulib.causal.result import Replay
 from ulib.data.npz import open_npz
 from ulib.errors import UlibError
 from ulib.files import write_atomically
-from ulib.report import Estimate, mean_interval
+from ulib.report import mean_interval
 
 FORMAT = 1
 File = str | os.PathLike[str]
-
-
-class Replay(NamedTuple):
-    """One saved test on the same inputs: its verdict and mean absolute effect then, and the paired change."""
-
-    name: str
-    subgroup: str
-    verdict: str
-    probes: int
-    then: float
-    change: Estimate
 
 
 def identity(
@@ -95,11 +85,10 @@ class Suite:
                 "apply. Use those of that audit, or save a new suite."
             )
         self.replays: list[Replay] = []
-        self.purged = 0
 
-    def replay(self, table: pd.DataFrame, meter: Meter, until: float, alpha: float) -> None:
+    def replay(self, table: pd.DataFrame, budget: QueryBudget, until: float, alpha: float) -> None:
         """Send the saved inputs again, but none that was made from a row no longer in the table."""
-        records = meter.records
+        records = budget.records
         present = dict(
             zip(_row_ids(table.iloc[records.source_rows]).tolist(), range(len(records.values)), strict=True)
         )
@@ -114,14 +103,14 @@ class Suite:
                         records, name, levels, values[changed]
                     )
             usable = (rows >= 0) & ~np.isnan(inputs).any(axis=1)
-            self.purged += int((~usable).sum())
-            share = meter.spent + (until - meter.spent) / (len(self.tests) - number)
-            before, after = meter.pairs(records.values[rows[usable]], inputs[usable], share)
+            purged = int((~usable).sum())
+            share = budget.spent + (until - budget.spent) / (len(self.tests) - number)
+            before, after = budget.pairs(records.values[rows[usable]], inputs[usable], share)
             then = abs(scores[1] - scores[0])[usable][: len(before)]
             change = mean_interval(abs(after - before) - then, alpha / len(self.tests))
             mean = float(then.mean()) if len(then) else np.nan
             self.replays.append(
-                Replay(test["path"], test["subgroup"], test["verdict"], len(then), mean, change)
+                Replay(test["path"], test["subgroup"], test["verdict"], len(then), mean, change, purged)
             )
 
     def _arrays(self, number: int) -> list[np.ndarray]:
@@ -141,17 +130,17 @@ class Suite:
         return np.array([codes.get(level, np.nan) for level in levels])[values.astype(int)]
 
 
-def save_answers(file: File, meter: Meter) -> None:
+def save_answers(file: File, budget: QueryBudget) -> None:
     arrays = {
-        "inputs": np.array(list(meter.answers), np.uint64),
-        "scores": np.array(list(meter.answers.values())),
+        "inputs": np.array(list(budget.answers), np.uint64),
+        "scores": np.array(list(budget.answers.values())),
     }
-    _write(file, {"kind": "answers", "table": _table_digest(meter)}, arrays)
+    _write(file, {"kind": "answers", "table": _table_digest(budget)}, arrays)
 
 
-def load_answers(file: File, meter: Meter) -> dict[int, float]:
+def load_answers(file: File, budget: QueryBudget) -> dict[int, float]:
     about, arrays = _read(Path(file), "answers")
-    if about.get("table") != _table_digest(meter) or not {"inputs", "scores"} <= set(arrays):
+    if about.get("table") != _table_digest(budget) or not {"inputs", "scores"} <= set(arrays):
         raise UlibError(
             f"{file} holds the answers for another table or other columns. Start without resuming."
         )
@@ -165,8 +154,8 @@ def content_hash(records: Records) -> str:
     return hashlib.sha256(json.dumps(levels).encode() + row_hashes(records.values).tobytes()).hexdigest()
 
 
-def _table_digest(meter: Meter) -> str:
-    return _digest([content_hash(meter.records), list(meter.scorer.names)]).hex()
+def _table_digest(budget: QueryBudget) -> str:
+    return _digest([content_hash(budget.records), list(budget.scorer.names)]).hex()
 
 
 def _digest(content: Iterable[Any]) -> bytes:

@@ -1,0 +1,1 @@
+"""The table as numbers, and the causal model that says what a row would have been."""

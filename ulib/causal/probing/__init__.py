@@ -1,0 +1,1 @@
+"""Everything that queries the model. It ends in a plain `Result`."""

@@ -1,0 +1,269 @@
+"""One audit: which checks exist, how they share the error rate, and in what order they run."""
+
+from contextlib import suppress
+from functools import partial
+
+import networkx as nx
+import numpy as np
+
+from ulib.causal.model.routes import Route, named_routes, standard_routes
+from ulib.causal.model.scm import CausalModel, Stream
+from ulib.causal.probing import proxies, subgroups, suites
+from ulib.causal.probing.checks import Check, spend, undecided
+from ulib.causal.probing.endpoint import NoAnswer
+from ulib.causal.probing.setting import Setting
+from ulib.causal.result import ALL, Fit, Proxy, Result, overall
+from ulib.errors import UlibError
+from ulib.report.verdict import LEAK
+
+_RULES, _LEADING_PROXIES = 5, 5
+_SEARCH_PROBES = 2_048
+_ALPHA_FOR_SEARCH, _BUDGET_BEFORE_SEARCH = 0.2, 0.75
+
+
+class FuzzRun:
+    def __init__(self, setting: Setting) -> None:
+        self.setting, self.options, self.suite = setting, setting.options, setting.suite
+        self.scm, self.records, self.budget = setting.scm, setting.records, setting.budget
+        options, graph, target = self.options, self.scm.graph, setting.target
+        # Probes that guided a repair cannot certify it, so each replay moves on to fresh ones.
+        self.generation = self.suite.generation + 1 if self.suite else 0
+        self.found: list[tuple[Check, Check]] = []
+        self.undeclared_read: list[str] = []
+        self.searched = False
+        received = [name for name in self.budget.scorer.names if name != target]
+        self.unmoved = [name for name in received if name not in self.scm.mechanisms]
+        self.undeclared = [name for name in received if name not in graph and setting.has_graph]
+        self.proxies = proxies.screen(self.records, target, self.unmoved, options.strong_proxy, options.alpha)
+
+        standard, self.priority = self._standard_routes(graph), named_routes(options.priority, graph, target)
+        routes = dict.fromkeys([*standard, *self.priority, *named_routes(options.paths, graph, target)])
+        groups, suspects = self._named_subgroups(), self._suspects()
+        count = len(routes) + len(groups) * len(standard) + len(suspects) + bool(self.undeclared)
+        count += sum(len(self._standard_routes(rival)) for rival in setting.rivals)
+        alpha = options.alpha * (1 - _ALPHA_FOR_SEARCH * options.search_subgroups) / count
+
+        stream, last = self._stream(self.scm, self.records.probing), len(self.priority) + 1
+        self.paths = [self._check(route, stream, alpha) for route in routes]
+        self.named = [
+            self._check(route, rows, alpha, text) for text, rows in groups.items() for route in standard
+        ]
+        screen = partial(Check, stream=stream, criterion=setting.criterion, alpha=alpha, rank=last)
+        self.screens = {one: screen(f"proxy {one.name}", edit=self._proxy_edit(one)) for one in suspects}
+        swap = proxies.swap(self.records, self.undeclared)
+        self.swap = screen("undeclared columns", edit=swap) if self.undeclared else None
+        self.rivals: list[list[Check]] = []
+        for rival in setting.rivals:
+            rows = self._stream(self.scm.under(rival), self.records.probing)
+            self.rivals.append(
+                [self._check(r, rows, alpha, rank=last + 1) for r in self._standard_routes(rival)]
+            )
+
+    @property
+    def causal(self) -> list[Check]:
+        """The checks that can show a leak."""
+        return [*self.paths, *self.named, *(check for pair in self.found for check in pair)]
+
+    @property
+    def checks(self) -> list[Check]:
+        others = [*self.screens.values(), *([self.swap] if self.swap else [])]
+        return [*self.causal, *others, *(check for rival in self.rivals for check in rival)]
+
+    def probe(self) -> Result:
+        """A server that fails part-way still leaves a result, and any failure leaves the answers."""
+        options, table = self.options, self.setting.table
+        self.budget.check_repeatability()
+        try:
+            if self.suite:
+                self.suite.replay(table, self.budget, self.budget.limit / 3, options.alpha)
+            self._spend()
+        except NoAnswer as failure:
+            kept = "" if options.answers is None else " The answers paid for are saved: resume to go on."
+            return self._result(
+                f"The audit stopped after {self.budget.spent:,} queries. {failure.summary}{kept}"
+            )
+        finally:
+            if options.answers is not None:
+                suites.save_answers(options.answers, self.budget)
+        if options.save_suite is not None:
+            about = self.setting.identity | {
+                "generation": self.generation,
+                "tolerance": float(options.tolerance),
+            }
+            suites.save_suite(options.save_suite, about, self.causal, table, self.records)
+        return self._result("")
+
+    def _spend(self) -> None:
+        spent, limit, guided = self.budget.spent, self.budget.limit, self.options.spending == "guided"
+        early = spent + _BUDGET_BEFORE_SEARCH * (limit - spent)
+        spend(self._by_strength(), self._is_open, early, guided)
+        self._name_undeclared()
+        if self.options.search_subgroups:
+            spend(self.paths, self._worth_searching, early, guided)
+            self._search()
+        spend(self._by_strength(), self._is_open, limit, guided)
+        self._name_undeclared()
+        spend(self.causal, self._is_blurred, limit, guided=False)
+
+    def _result(self, failure: str) -> Result:
+        setting, scm, records, budget = self.setting, self.scm, self.records, self.budget
+        effects = {check: check.effect(self._is_open(check)) for check in self.checks}
+        column = records.columns[scm.target]
+        ends = " to ".join(map(column.text, column.support[:2]))
+        return Result(
+            target=scm.target,
+            rise=f"changing {scm.target} from {ends}"
+            if len(column.support) == 2
+            else f"a rise in {scm.target}",
+            graph=scm.graph,
+            has_graph=setting.has_graph,
+            learned=self.options.learned,
+            falsification=setting.falsification,
+            mechanisms={
+                node: Fit(one.column.kind, one.learner, one.coupling, one.fits())
+                for node, one in scm.mechanisms.items()
+            },
+            received=list(budget.scorer.names),
+            paths=[effects[check] for check in self.paths],
+            named=[effects[check] for check in self.named],
+            found=[(effects[inside], effects[outside]) for inside, outside in self.found],
+            searched=self.searched,
+            proxies={
+                one: effects[self.screens[one]] if one in self.screens else None for one in self.proxies
+            },
+            undeclared=effects[self.swap] if self.swap else None,
+            undeclared_read=", ".join(self.undeclared_read) or f"one of {', '.join(self.undeclared)}",
+            rivals=[(its[0].stream.scm.graph, [effects[check] for check in its]) for its in self.rivals],
+            replays=self.suite.replays if self.suite else [],
+            fitted_rows=len(records.fitting),
+            probed_rows=len(records.probing),
+            left_out=records.dropped,
+            left_out_for=list(records.gaps),
+            clipped=scm.clipped / max(scm.moved, 1) if scm.limits else None,
+            varies=budget.varies,
+            labels_only=set(budget.answers.values()) == {0.0, 1.0},
+            failure=failure,
+            queries=budget.spent,
+            parameters=setting.parameters(),
+            provenance=setting.provenance(),
+        )
+
+    def _is_open(self, check: Check) -> bool:
+        """Whether more probes could change the report's verdict or grade."""
+        if check is self.swap and check.responded and not self.budget.varies:
+            return False
+        if check.count >= 2 * _SEARCH_PROBES and check not in self.paths and overall(self.causal) == LEAK:
+            return check in self.named and undecided(check)
+        return undecided(check) and not any(
+            check in rival and overall(rival) == LEAK for rival in self.rivals
+        )
+
+    def _worth_searching(self, check: Check) -> bool:
+        varied = check.count > 0 and np.ptp(check.values) > self.options.tolerance / 10
+        return bool(varied) and check.count < _SEARCH_PROBES
+
+    def _is_blurred(self, check: Check) -> bool:
+        """A leak is measured until its direction shows, and with it the total that it may cancel in."""
+        if check.verdict != LEAK and not (check is self.paths[0] and overall(self.paths) == LEAK):
+            return False
+        signed = check.signed.get(None)
+        value, low, high, _ = check.estimate(signed or check.absolute)
+        enough = max(self.options.tolerance / (1 if signed else 2), abs(value) / 5)
+        return check.count < 4 * _SEARCH_PROBES and (high - low) / 2 > enough
+
+    def _search(self) -> None:
+        """Find rules with the probes of one half of the rows, and confirm them on the other half."""
+        finding, confirming = np.array_split(self.records.probing, 2)
+        names = [name for name in self.records.columns if name != self.scm.target]
+        candidates = []
+        for check in self.paths:
+            mine = np.isin(check.rows, finding)
+            self.searched |= check.unreceived or len(np.unique(check.rows[mine])) >= 2 * subgroups.MIN_ROWS
+            found = subgroups.find_rule(
+                self.records, names, check.rows[mine], check.values[mine], self.options.tolerance
+            )
+            if found and check.route:
+                inside = found[1].holds(self.records, confirming)
+                repeated = any((c.name, c.subgroup) == (check.name, str(found[1])) for c in self.named)
+                if min(inside.sum(), (~inside).sum()) >= subgroups.MIN_ROWS // 2 and not repeated:
+                    candidates.append((check.verdict == LEAK, -found[0], str(found[1]), check.route, inside))
+        alpha = self.options.alpha * _ALPHA_FOR_SEARCH / (2 * _RULES)
+        for _, _, rule, route, inside in sorted(candidates, key=lambda item: item[:2])[:_RULES]:
+            within, outside = (self._stream(self.scm, confirming[rows], 1) for rows in (inside, ~inside))
+            self.found.append(
+                (self._check(route, within, alpha, rule), self._check(route, outside, alpha, f"not ({rule})"))
+            )
+
+    def _name_undeclared(self) -> None:
+        """Go back from the edited row to the original one column at a time, noting where the score moves."""
+        if not self.swap or not self.swap.responded or self.budget.varies or self.undeclared_read:
+            return
+        assert self.swap.example
+        rows, inputs, scores = next(
+            (part for part in self.swap.kept if self.budget.differs(*part[2]).any()),
+            (np.array([self.swap.example.row]), self.swap.example.inputs[None], np.array([[0.0], [np.inf]])),
+        )
+        chosen = np.argsort(-abs(scores[1] - scores[0]))[:16]
+        factual, inputs = self.records.values[rows[chosen]], inputs[chosen]
+        for name in self.undeclared:
+            restored = inputs.copy()
+            restored[:, self.records.position[name]] = self.records.of(name, factual)
+            if self.budget.differs(*self.budget.pairs(inputs, restored)).any():
+                self.undeclared_read.append(name)
+            inputs = restored
+
+    def _standard_routes(self, graph: nx.DiGraph) -> list[Route]:
+        routes = standard_routes(graph, self.scm.target)
+        return routes if self.setting.has_graph else routes[1:]
+
+    def _named_subgroups(self) -> dict[str, Stream]:
+        """The user's subgroups, and those that leaked when the suite was saved."""
+        asked = [subgroups.parse_rule(text, self.records) for text in self.options.subgroups]
+        rules, streams = list(asked), {}
+        for _, text in self.suite.leaks if self.suite else []:
+            with suppress(UlibError):  # `all`, a complement, or a level that has since gone
+                rules.append(subgroups.parse_rule(text, self.records))
+        for rule in rules:
+            rows = self.records.probing[rule.holds(self.records, self.records.probing)]
+            if len(rows) >= subgroups.MIN_ROWS // 2:
+                streams[str(rule)] = self._stream(self.scm, rows, 2)
+            elif rule in asked:
+                raise UlibError(f"Only {len(rows)} of the rows kept for probing have {rule}. Widen the rule.")
+        return streams
+
+    def _suspects(self) -> list[Proxy]:
+        """Strong proxies that no intervention moves and, without a graph, the leading weaker ones too."""
+        strong, alpha = self.options.strong_proxy, self.options.alpha
+        significant = [one for one in self.proxies if one.p_value < alpha and one.columns[0] in self.unmoved]
+        leading = 0 if self.setting.has_graph else _LEADING_PROXIES
+        return [
+            one for place, one in enumerate(significant) if place < leading or one.is_strong(strong, alpha)
+        ]
+
+    def _proxy_edit(self, proxy: Proxy) -> proxies.Edit:
+        if len(proxy.columns) > 1:
+            return proxies.swap(self.records, proxy.columns)
+        return proxies.same_quantile(self.records, self.scm.target, proxy.name)
+
+    def _by_strength(self) -> list[Check]:
+        """Ties go to the path whose first hop reveals most about the target."""
+        strength = {proxy.name: proxy.strength.value for proxy in self.proxies}
+        return sorted(
+            self.checks, key=lambda c: -strength.get(c.route.nodes[:2][-1], 1.0) if c.route else 0.0
+        )
+
+    def _stream(self, scm: CausalModel, rows: np.ndarray, purpose: int = 0) -> Stream:
+        return Stream(scm, rows, (self.options.seed, self.generation, purpose), self.options.each_row_once)
+
+    def _check(
+        self, route: Route, stream: Stream, alpha: float, subgroup: str = ALL, rank: int | None = None
+    ) -> Check:
+        """Paths rank as the user listed them, then those that leaked before, then the rest."""
+        if rank is None:
+            leaked_before = bool(self.suite and (route.name, subgroup) in self.suite.leaks)
+            listed = self.priority
+            rank = listed.index(route) if route in listed else len(listed) + (not leaked_before)
+        edit = partial(stream.scm.inputs, route=route)
+        return Check(
+            route.name, stream, edit, self.setting.criterion, alpha, route=route, subgroup=subgroup, rank=rank
+        )
