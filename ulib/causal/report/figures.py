@@ -1,5 +1,6 @@
 """The graph with its leaking paths coloured, and the effects with their intervals."""
 
+import re
 import textwrap
 from functools import partial
 from itertools import pairwise
@@ -139,5 +140,7 @@ def _draw_effects(result: Result) -> Figure:
         hue="verdict",
         titles={"size": size} | ({"signed": "mean signed change"} if "" in paths[0].signed else {}),
         lines={"size": result.tolerance, "signed": 0},
-        names=lambda title: "\n".join(textwrap.wrap(title, 48, max_lines=3)),
+        names=lambda title: "\n".join(
+            textwrap.fill(part, 40, max_lines=2) for part in re.split(" (?=where )", title, maxsplit=1)
+        ),
     )
