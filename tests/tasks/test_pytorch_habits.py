@@ -11,6 +11,7 @@ from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
 
 import ulib
+from ulib.behavior import read_signals
 from ulib.data import Dataset
 from ulib.data.user_data import examples
 from ulib.fleet import Fleet, Loader, Recipe, Shadow
@@ -144,6 +145,28 @@ def test_what_is_audited_is_what_train_returned(factory, change, empty_cache):
     weight = restored.weight.clone()
     restored(X)
     assert torch.equal(weight, restored.weight)
+
+
+def test_models_that_train_pruned_are_not_stacked():
+    def train(model, loader):
+        return prune.l1_unstructured(Recipe(epochs=10)(model, loader), "weight", 0.3)
+
+    report = ulib.audit(lambda: nn.Linear(6, 2), (X, Y), "identity", train=train, shadows=3)
+    assert report.table.query("metric == 'test_accuracy'")["value"].min() > 0.7
+
+
+@pytest.mark.parametrize("habit", [*FORMS, "float16", "backward hook"])
+def test_coverage_reads_the_same_signals_through_each_habit(habit):
+    model, expected = Net(habit if habit in FORMS else None).half().float(), Net()
+    expected.load_state_dict(model.state_dict())
+    if habit == "float16":
+        model = nn.Sequential(model, nn.Softmax(1)).half()
+    if habit == "backward hook":
+        model.last.register_full_backward_hook(lambda *_: pytest.fail("the hook ran"))
+    found, wanted = (read_signals(one, X[:9], anchors=X[:2])["jacobian"] for one in (model, expected))
+    np.testing.assert_allclose(found, wanted, atol=1e-4)
+    with pytest.raises(ulib.UlibError, match="takes one tensor"):
+        read_signals(model, (X, X))
 
 
 @pytest.mark.parametrize(

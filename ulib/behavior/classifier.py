@@ -1,6 +1,5 @@
 """Any PyTorch classifier as a pure function of its weights, so that probing never changes it."""
 
-import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,8 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from ulib.data.user_data import ONE_TENSOR
 from ulib.errors import UlibError
-from ulib.fleet.readings import logits_of
+from ulib.fleet.readings import Logits
+from ulib.fleet.weights import copy_model
 
 Weights = dict[str, Tensor]
 Checkpoint = nn.Module | Mapping[str, Tensor]
@@ -18,6 +19,12 @@ Checkpoint = nn.Module | Mapping[str, Tensor]
 
 def checked_inputs(inputs: Any, name: str) -> Tensor:
     """`inputs` as a tensor with one example a row."""
+    if isinstance(inputs, Mapping) or (
+        isinstance(inputs, tuple) and 1 < len(inputs) < 4 and min(map(np.ndim, inputs)) == 2
+    ):
+        raise UlibError(
+            f"{name} holds {len(inputs)} arrays. {ONE_TENSOR} A few examples go in one array too."
+        )
     try:
         tensor = inputs.detach() if isinstance(inputs, Tensor) else torch.from_numpy(np.array(inputs))
     except (TypeError, ValueError, RuntimeError) as error:
@@ -44,10 +51,7 @@ def checked_labels(labels: Any, count: int, classes: int) -> Tensor:
 def _private_copy(model: nn.Module, state: Mapping[str, Tensor] | None) -> nn.Module:
     if isinstance(model, torch.jit.ScriptModule):
         raise UlibError("A TorchScript model cannot be probed. Pass the nn.Module that it was made from.")
-    # torch.nn.utils.prune leaves computed tensors on its layers, which deepcopy refuses.
-    held = (value for layer in model.modules() for value in vars(layer).values())
-    computed = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf}
-    module = copy.deepcopy(model, computed).eval()
+    module = copy_model(model).eval()
     if state is not None:
         try:
             module.load_state_dict(state)
@@ -55,7 +59,10 @@ def _private_copy(model: nn.Module, state: Mapping[str, Tensor] | None) -> nn.Mo
             raise UlibError(
                 f"A checkpoint must be a copy of the model or its state_dict(). {error}"
             ) from error
+    if any(weight.dtype == torch.float16 for weight in module.parameters()):
+        module.float()  # the same weights, in a type whose gradients do not overflow
     for layer in module.modules():
+        layer._backward_hooks.clear()  # those of training tools, such as Opacus, expect a training step
         if isinstance(layer, nn.RNNBase):  # cuDNN differentiates these only in training mode
             layer.train().dropout = 0.0
     if isinstance(module, nn.DataParallel):
@@ -73,32 +80,27 @@ class Classifier:
             raise UlibError(
                 f"The model must be a torch.nn.Module with weights, not a {type(model).__name__}."
             )
-        self.module = _private_copy(model, checkpoint)
-        named = dict(self.module.named_parameters())
-        trained = [name for name, weight in named.items() if weight.requires_grad] or list(named)
-        self.module.requires_grad_(False)
-        self.weights: Weights = {name: named[name].detach() for name in trained}
-        self.device, self.dtype = named[trained[0]].device, named[trained[0]].dtype
-        self._probabilities = False
+        module = _private_copy(model, checkpoint)
+        first = next(
+            (weight for weight in module.parameters() if weight.requires_grad), next(module.parameters())
+        )
+        self.device, self.dtype = first.device, first.dtype
         try:
-            outputs = self(self.place(sample[:8]))
+            self.module = Logits(module, self.place(sample[:8]))
+            with torch.no_grad():
+                self.classes = self(self.place(sample[:8])).shape[1]
         except (RuntimeError, IndexError) as error:
             raise UlibError(
                 f"The model cannot read {sample.dtype} inputs of shape {tuple(sample.shape[1:])}: {error}"
             ) from error
-        self.classes = outputs.shape[1]
-        one_sigmoid = isinstance([*self.module.modules()][-1], nn.Sigmoid) and not outputs[:, 0].any()
-        self._probabilities = one_sigmoid or bool(
-            outputs.min() >= 0 and (outputs.sum(1) - 1).abs().max() < 1e-4
-        )
+        named = dict(self.module.named_parameters())
+        trained = [name for name, weight in named.items() if weight.requires_grad] or list(named)
+        self.module.requires_grad_(False)
+        self.weights: Weights = {name: named[name].detach() for name in trained}
 
     def __call__(self, inputs: Tensor, weights: Weights | None = None) -> Tensor:
         """Logits, one column a class."""
-        outputs = functional_call(self.module, weights, (inputs,)) if weights else self.module(inputs)
-        logits = logits_of(outputs, probabilities=self._probabilities).float()
-        if len(logits) != len(inputs):
-            raise UlibError("The model must return one row of logits an input, [inputs, classes].")
-        return logits
+        return (functional_call(self.module, weights, (inputs,)) if weights else self.module(inputs)).float()
 
     def place(self, values: Tensor) -> Tensor:
         """`values` where the model is, in its precision."""

@@ -56,7 +56,7 @@ def read_dataset(path: str | os.PathLike[str], **reading: Any) -> Dataset:
     elif source.suffix.lower() in (".npz", ".npy"):
         pair = _from_arrays(source)
     else:
-        pair = _from_table(source, reading)
+        pair = _from_table(*labelled_table(source, **reading), source.name)
     return as_dataset(pair, name=source.resolve().name)
 
 
@@ -64,6 +64,8 @@ def examples(data: Any, name: str) -> tuple[torch.Tensor, np.ndarray]:
     """The inputs in `data`, and its labels as whole numbers or strings."""
     if isinstance(data, Dataset):
         return data.x, data.y.numpy()
+    if isinstance(data, pd.DataFrame):
+        data = _from_table(*labelled_table(data), name)
     if isinstance(data, torch.utils.data.DataLoader):
         data = _sampled(data)
     try:
@@ -85,7 +87,7 @@ def examples(data: Any, name: str) -> tuple[torch.Tensor, np.ndarray]:
         raise UlibError(f"{name} has {len(x):,} inputs and {len(labels):,} labels. Give each input a label.")
     if x.is_floating_point() and not (finite := x.isfinite().reshape(len(x), -1).all(1)).all():
         raise UlibError(f"Example {finite.int().argmin()} of {name} holds NaN or infinity. Fill or drop it.")
-    return x, _as_labels(labels, name)
+    return x, as_labels(labels, name)
 
 
 def _several(x: Any, y: Any) -> bool:
@@ -129,7 +131,7 @@ def _as_tensor(values: Any) -> torch.Tensor:
     return x if x.dtype == torch.uint8 else x.long()
 
 
-def _as_labels(labels: np.ndarray, name: str) -> np.ndarray:
+def as_labels(labels: np.ndarray, name: str) -> np.ndarray:
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
@@ -171,20 +173,24 @@ def _pooled(saved: Mapping[str, np.ndarray], names: Sequence[str]) -> np.ndarray
     raise UlibError(f"The file has the arrays {list(saved)}. Call the inputs x and the labels y.")
 
 
-def _from_table(file: Path, reading: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-    table = read_table(file, **reading)
-    named = [column for name in _LABEL_COLUMNS for column in table if folded(column) == folded(name)]
+def labelled_table(source: Path | pd.DataFrame, **reading: Any) -> tuple[pd.DataFrame, np.ndarray]:
+    """A table without its column of labels, and the labels."""
+    table = read_table(source, **reading) if isinstance(source, Path) else source.copy()
+    named = [column for name in _LABEL_COLUMNS for column in table if folded(str(column)) == folded(name)]
     label = named[0] if named else table.columns[-1]
     if not named:
-        warnings.warn(f"No column is called 'label', so the last, {label!r}, is the label.", stacklevel=3)
-    names = class_names(file, label)
-    labels = (table.pop(label).map(names) if names else table.pop(label)).to_numpy()
+        warnings.warn(f"No column is called 'label', so the last, {label!r}, is the label.", stacklevel=4)
+    names = class_names(source, label) if isinstance(source, Path) else None
+    return table, (table.pop(label).map(names) if names else table.pop(label)).to_numpy()
+
+
+def _from_table(table: pd.DataFrame, labels: np.ndarray, origin: str) -> tuple[np.ndarray, np.ndarray]:
     for name, column in table.items():
         if isinstance(column.iloc[0], dict | bytes):
-            return decode_images(list(column), f"column {name!r} of {file.name}"), labels
+            return decode_images(list(column), f"column {name!r} of {origin}"), labels
     features = [_encoded(str(name), column) for name, column in table.items()]
     if not any(feature.shape[1] for feature in features):
-        raise UlibError(f"{file.name} has no column of numbers or categories beside {label!r}.")
+        raise UlibError(f"{origin} has no column of numbers or categories beside the label.")
     return np.hstack(features).astype(np.float32), labels
 
 

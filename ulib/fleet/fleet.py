@@ -198,9 +198,9 @@ class Fleet:
         return float(timed["seconds"]) * rows / len(part.remaining(0))
 
     def _stack_for(self, method: Method | None) -> int:
-        # A built-in may call `train`, and only a recipe is known to suit a stack.
+        # Only a recipe is known to suit a stack, and to leave the layers as they were.
         return (
-            self.stack if method is None or (method.builtin and isinstance(self._setup.train, Recipe)) else 1
+            self.stack if isinstance(self._setup.train, Recipe) and (method is None or method.builtin) else 1
         )
 
     def _method_key(self, method: Method | None, query: Query) -> Fingerprint:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 from typing import TypeVar
 
+import torch
 from torch import Tensor, nn
 from torch.nn.utils import prune
 
@@ -17,6 +18,7 @@ def copy_model(model: Model) -> Model:
     return copy.deepcopy(model, computed)
 
 
+@torch.no_grad()
 def load_weights(model: nn.Module, state: Mapping[str, Tensor]) -> None:
     """Load what `state` holds, and prune `model` as the model was that it came from."""
     for name in _pruned(model.state_dict()):

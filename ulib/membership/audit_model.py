@@ -20,6 +20,7 @@ from ulib.membership.setting import Setting
 from ulib.membership.verdict import Limits
 from ulib.report import Report, mean_interval
 from ulib.tasks import Task
+from ulib.tasks.estimator import is_estimator
 from ulib.tasks.task import Options
 
 _FEWEST_REFERENCES, _FEWEST_UNSEEN = 4, 20
@@ -40,6 +41,7 @@ def audit_model(
     epochs: int | None = None,
     lr: float | None = None,
     batch_size: int = 64,
+    group: Any = None,
     task: type[Task] | None = None,
     clean_start: bool = False,
     cache_key: Any = None,
@@ -59,9 +61,10 @@ def audit_model(
     `ulib.audit`.
 
     Args:
-        model: The classifier to audit. It is not changed.
-        model_factory: Builds a fresh model like it. The closer `train` is to how `model` was trained, the
-            stronger the attacks.
+        model: The classifier to audit: a network, a fitted estimator, a function that returns probabilities,
+            or a URL as for `ulib.fuzz`. It is not changed.
+        model_factory: Builds a fresh model like it; by default an estimator's clone. The closer `train` is to
+            how `model` was trained, the stronger the attacks.
         retain: The examples it still may know: `(x, y)` or a torch `Dataset`, like the next two.
         forget: The records it should have forgotten.
         unseen: Examples like those in `forget` that it was never trained or tuned on.
@@ -72,6 +75,8 @@ def audit_model(
             other labels are in sorted order.
         references: How many reference models to train; or a list of models that saw neither `forget` nor
             `unseen`, and then nothing is trained and `model_factory` is not needed.
+        group: Whose each row is: a column's name, an array for each of `retain`, `forget` and `unseen` in a
+            dictionary, or one array for the three in that order.
 
     Returns:
         A report whose `details["Records"]` has one row for each record in `forget`, the most exposed first.
@@ -87,14 +92,16 @@ def audit_model(
         'LEAK'
     """
     limits = Limits(auc_margin=auc_margin, max_tpr=max_tpr, accuracy_margin=accuracy_margin)
-    if isinstance(references, list | tuple):
+    if model_factory is None and is_estimator(model):
+        model_factory = model  # the task clones it
+    if isinstance(references, list | tuple) and model_factory is None:
         model_factory = partial(_copy, model)  # only to find out what the model takes and gives
     elif model_factory is None:
         raise UlibError(
             "Give model_factory, so that reference models can be trained, or references=[...], a list of "
             "models that never saw forget or unseen."
         )
-    else:
+    if not isinstance(references, list | tuple):
         check_whole("references", references, _FEWEST_REFERENCES)
     options = Options(
         train=train,
@@ -107,7 +114,7 @@ def audit_model(
     )
     parts = {"forget": forget, "retain": retain, "unseen": unseen}
     setting = Setting(
-        task, model_factory, parts, options, limits, Compute.choose(device, workers, scheduler), seed
+        task, model_factory, parts, options, limits, Compute.choose(device, workers, scheduler), seed, group
     )
     kind, data = setting.task, setting.task.data
     listed, kept, never = np.split(np.arange(len(data)), np.cumsum(kind.sizes[:-1]))
@@ -119,7 +126,7 @@ def audit_model(
         )
     # A copy of a listed record would teach it to the references, and a copy of a retained one is not unseen.
     copies = len(kept) + len(never)
-    kept, never = np.intersect1d(kept, data.distinct), np.intersect1d(never, data.distinct)
+    kept, never = np.intersect1d(kept, kind.distinct), np.intersect1d(never, kind.distinct)
     copies -= len(kept) + len(never)
     if len(never) < _FEWEST_UNSEEN or len(kept) < 2:
         raise UlibError(
@@ -131,6 +138,8 @@ def audit_model(
     known = {"record": np.asarray(names)} | (
         {"label": np.array(data.classes)[data.y[listed].numpy()]} if labelled else {}
     )
+    if kind.people is not None:
+        known["person"] = kind.people[listed]
     if copies:
         kind.notes.append(
             f"{copies:,} examples in retain or unseen repeat another example, and were left out. If retain "
@@ -174,8 +183,8 @@ def _train_references(
         raise UlibError(
             "Training the reference models diverged. Lower the learning rate, or scale the inputs."
         )
-    truth = np.where(asked < len(listed), np.where(np.isin(asked, kind.data.distinct), 1, -1), 0)
-    records = Records(signals[:references], truth)
+    truth = np.where(asked < len(listed), np.where(np.isin(asked, kind.distinct), 1, -1), 0)
+    records = Records(signals[:references], truth, None if kind.people is None else kind.people[asked])
     accuracies = (
         float(reading["correct"][len(listed) :].mean()),
         mean_interval(readings["correct"][:references, 0, len(listed) :].mean(1)),

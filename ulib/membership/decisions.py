@@ -28,8 +28,8 @@ class _Statistic(NamedTuple):
 class Decisions:
     """The scores that an attack gave, and whether each example had really been forgotten.
 
-    Intervals treat examples and groups of models as the independent units, not single decisions. With one
-    model they describe that model alone.
+    Intervals treat examples, or people, and groups of models as the independent units, not single
+    decisions. With one model they describe that model alone.
 
     Args:
         scores: `[models, examples]`, or `[examples]` for one model. Higher means "was trained on", and NaN
@@ -39,6 +39,7 @@ class Decisions:
         group: A name for each model. Models with the same one are not independent.
         threshold: `accuracy` guesses "forgotten" above this score.
         example_id: A name for each example.
+        person: Whose each example is. Examples of one person are not independent.
 
     Attributes:
         scores: `[models, examples]`, NaN where there is no decision.
@@ -55,6 +56,7 @@ class Decisions:
         group: ArrayLike | None = None,
         threshold: float = 0.0,
         example_id: ArrayLike | None = None,
+        person: ArrayLike | None = None,
     ) -> None:
         values, sides = np.atleast_2d(np.asarray(scores, dtype=float)), np.asarray(truth)
         if values.ndim != 2 or sides.shape not in (values.shape, values.shape[1:]):
@@ -66,9 +68,11 @@ class Decisions:
         models, examples = values.shape
         self.group = np.arange(models) if group is None else np.asarray(group)
         self.example_id = np.arange(examples) if example_id is None else np.asarray(example_id)
-        if self.group.shape != (models,) or self.example_id.shape != (examples,):
+        self.person = np.arange(examples) if person is None else np.asarray(person)
+        if self.group.shape != (models,) or {self.example_id.shape, self.person.shape} != {(examples,)}:
             raise UlibError(
-                f"Give a group for each of {models} models and an id for each of {examples} examples."
+                f"Give a group for each of {models} models and an id and a person for each of {examples} "
+                "examples."
             )
         self.scores = np.where(sides == -1, np.nan, values)
         self.threshold = threshold
@@ -77,6 +81,8 @@ class Decisions:
         self._score, self._positive = self.scores[self._scored], self.truth[self._scored]
         model, self._example = np.nonzero(self._scored)
         self._group = group_codes(self.group, models)[model]
+        self._whose = group_codes(None if person is None else self.person, examples)
+        self._person = self._whose[self._example]
         self.positives = int(self._positive.sum())
         self.negatives = len(self._score) - self.positives
 
@@ -90,6 +96,26 @@ class Decisions:
         """How many examples have no decision."""
         return int((~self._scored.any(axis=0)).sum())
 
+    @cached_property
+    def units(self) -> tuple[int, int]:
+        """`positives` and `negatives`, where one model's decisions on one person count as one."""
+        if self._whose.max(initial=-1) + 1 == len(self._whose):
+            return self.positives, self.negatives
+        pairs = np.nonzero(self._scored)[0] * len(self._whose) + self._person
+        return len(np.unique(pairs[self._positive])), len(np.unique(pairs[~self._positive]))
+
+    def by_person(self) -> "Decisions":
+        """One decision a person and model, on their mean score, for tests that need independent ones.
+
+        Someone with examples on both sides is left out.
+        """
+        if self.units == (self.positives, self.negatives):
+            return self
+        sides = np.where(self._scored, self.truth, np.nan)
+        scores, truth = (pd.DataFrame(one.T).groupby(self.person).mean().T for one in (self.scores, sides))
+        truth = truth.where(truth.isin((0, 1)), -1)
+        return Decisions(scores, truth, group=self.group, threshold=self.threshold, example_id=scores.columns)
+
     def auc(self) -> Estimate:
         """The chance that a forgotten example outscores one never trained on; a tie counts half."""
         return self.metric("auc")
@@ -102,11 +128,11 @@ class Decisions:
         """The largest true positive rate with at most `fpr`; `unresolved` under 1 / `fpr` negatives."""
         if not 0 < fpr < 1:
             raise UlibError(f"fpr is a fraction between 0 and 1, such as 0.01, not {fpr!r}.")
-        return self._estimate(self._statistic(fpr), self.positives)
+        return self._estimate(self._statistic(fpr), self.units[0])
 
     def metric(self, name: str) -> Estimate:
         """`auc`, `accuracy`, `tpr@0.1%`, `tpr@1%` or `tpr@5%`."""
-        trials = self.positives if name in _FPRS else min(self.positives, self.negatives)
+        trials = self.units[0] if name in _FPRS else min(self.units)
         return self._estimate(self._statistic(name), trials)
 
     def rows(self, metrics: Sequence[str] = METRICS, **labels: Any) -> list[dict[str, Any]]:
@@ -118,7 +144,7 @@ class Decisions:
         if not (self.positives and self.negatives):
             return Estimate(status="undefined")
         value, influence = self._balanced_mean(np.atleast_2d(np.asarray(values, dtype=float))[self._scored])
-        half = two_way_margin(influence, self._example, self._group)
+        half = two_way_margin(influence, self._person, self._group)
         return Estimate(value, value - half, value + half)
 
     def difference(
@@ -137,8 +163,8 @@ class Decisions:
         ):
             raise UlibError("A paired difference needs the same models and examples. Pass paired=False.")
         parts = [
-            (ours.influence, self._example, self._group),
-            (-times * theirs.influence, other._example, other._group),
+            (ours.influence, self._person, self._group),
+            (-times * theirs.influence, other._person, other._group),
         ]
         if paired:
             half = two_way_margin(*map(np.concatenate, zip(*parts, strict=True)))
@@ -153,7 +179,12 @@ class Decisions:
         kept = positions(examples, scores.shape[1], "examples")
         scores[:, kept] = self.scores[:, kept]
         return Decisions(
-            scores, self.truth, group=self.group, threshold=self.threshold, example_id=self.example_id
+            scores,
+            self.truth,
+            group=self.group,
+            threshold=self.threshold,
+            example_id=self.example_id,
+            person=self.person,
         )
 
     def roc(self) -> tuple[np.ndarray, np.ndarray]:
@@ -231,7 +262,7 @@ class Decisions:
         if metric == "accuracy":
             return self._balanced_mean((self._score > self.threshold) == self._positive)
         fpr = _FPRS[metric] if isinstance(metric, str) else metric
-        if fpr * self.negatives < 1 - 1e-9:
+        if fpr * self.units[1] < 1 - 1e-9:
             return "unresolved"
         value, _, influence = self._side_means(self._above(fpr))
         # The threshold is estimated too: a false positive moves the TPR by the slope of the ROC curve.
@@ -242,5 +273,5 @@ class Decisions:
     def _estimate(self, statistic: _Statistic | str, trials: int) -> Estimate:
         if isinstance(statistic, str):
             return Estimate(status=statistic)
-        half = two_way_margin(statistic.influence, self._example, self._group)
+        half = two_way_margin(statistic.influence, self._person, self._group)
         return share_interval(statistic.value, half, trials)

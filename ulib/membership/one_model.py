@@ -23,10 +23,12 @@ class Records:
     """The signals of `references`, `[models, examples]`, which trained on none of the examples.
 
     `truth` is 1 for a listed record, 0 for an unseen example and −1 for a repeat, which is not counted.
+    `person` names whose each example is.
     """
 
     references: np.ndarray
     truth: np.ndarray
+    person: np.ndarray | None = None
 
     def deviations(self, signal: np.ndarray) -> np.ndarray:
         """How many of the references' standard deviations a model lies above their mean."""
@@ -59,7 +61,7 @@ class Records:
         return {name: self._decisions(name, np.stack([turn[name] for turn in turns])) for name in _THRESHOLDS}
 
     def _decisions(self, attack: str, scores: np.ndarray) -> Decisions:
-        return Decisions(scores, self.truth, threshold=_THRESHOLDS[attack])
+        return Decisions(scores, self.truth, threshold=_THRESHOLDS[attack], person=self.person)
 
     def _aligned(self, signal: np.ndarray) -> np.ndarray:
         """`signal` on the references' scale, so that a model that is merely bolder or shyer hides nothing."""
@@ -69,8 +71,7 @@ class Records:
 
 def _accusations(name: str, game: Decisions, limits: Limits) -> list[str]:
     """The metrics outside the limits, where a rank test agrees: intervals alone flatter a short list."""
-    scores = game.scores[0]
-    listed, unseen = scores[game.truth[0]], scores[~game.truth[0] & ~np.isnan(scores)]
+    listed, unseen = _sides(game.by_person())
     auc, tpr, found = game.auc(), game.tpr(0.01), []
     outside = auc.low > 0.5 + limits.auc_margin or auc.high < 0.5 - limits.auc_margin
     if outside and stats.mannwhitneyu(listed, unseen, method="asymptotic").pvalue < _ALPHA:
@@ -83,16 +84,22 @@ def _accusations(name: str, game: Decisions, limits: Limits) -> list[str]:
         if np.nanmin(chances, initial=1) < _ALPHA / len(cuts):
             found.append("tpr@1%")
     # Ranks cannot say how far out a record lies. On a short list, twice the farthest unseen one will do.
-    if name == "lira_two_sided" and 10 * len(listed) <= len(unseen) and listed.max() > 2 * unseen.max():
+    farthest = [side.max(initial=0) for side in _sides(game)]
+    if name == "lira_two_sided" and 10 * len(listed) <= len(unseen) and farthest[0] > 2 * farthest[1]:
         found.append("outlier")
     return found
+
+
+def _sides(game: Decisions) -> tuple[np.ndarray, np.ndarray]:
+    scores = game.scores[0]
+    return scores[game.truth[0]], scores[~game.truth[0] & ~np.isnan(scores)]
 
 
 def _leaks(records: Records, name: str, game: Decisions, limits: Limits) -> bool | None:
     """Whether the attack finds a leak; None if it accuses the references just as much."""
     if not (metrics := _accusations(name, game, limits)):
         return False
-    turns = [Decisions(scores, records.truth) for scores in records.null[name].scores]
+    turns = [Decisions(scores, records.truth, person=records.person) for scores in records.null[name].scores]
     if np.mean([bool(_accusations(name, turn, limits)) for turn in turns]) < 1 / 8:
         return True
     reach = stats.t.isf(_ALPHA / 2, len(turns) - 1) * np.sqrt(1 + 1 / len(turns))
@@ -114,7 +121,7 @@ def judge_records(
 ) -> Ruling:
     """LEAK if an attack is clearly outside the limits. PASS if LiRA and RMIA are inside them, the list is
     long enough, a model that trained on it is caught, and the accuracy is close to the references'."""
-    listed, unseen = int((records.truth == 1).sum()), int((records.truth == 0).sum())
+    listed, unseen = games["rmia"].units
     rules = []
     for name, game in games.items():
         leak, measured = _leaks(records, name, game, limits), headline(game)
@@ -137,8 +144,9 @@ def judge_records(
         rules.append(Rule(name, needs, measured, outcome, reason, accuses=True))
     caught = [name for name, game in control.items() if _leaks(records, name, game, limits)]
     short = (
-        f"A list of {listed:,} can show LEAK but not PASS, which needs at least {FEWEST_RECORDS} records and "
-        "usually a thousand. To clear the unlearning method itself, use ulib.audit."
+        f"A list of {listed:,} can show LEAK but not PASS, which needs at least {FEWEST_RECORDS} "
+        f"{'records' if records.person is None else 'people'} and usually a thousand. To clear the "
+        "unlearning method itself, use ulib.audit."
     )
     blind = (
         "The attacks find no clear leak even in a model that was trained on the records, so doing nothing "

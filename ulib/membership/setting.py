@@ -1,12 +1,14 @@
 """What both audits settle before they train, and record when they end."""
 
 import time
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
+from ulib.data.people import people_of, take_group
 from ulib.errors import UlibError, check_whole
 from ulib.fleet import Compute
 from ulib.membership.verdict import Limits
@@ -28,13 +30,28 @@ class Setting:
         limits: Limits,
         compute: Compute,
         seed: int,
+        group: Any = None,
     ) -> None:
         check_whole("seed", seed, 0)
         if not (kind is None or (isinstance(kind, type) and issubclass(kind, Task))):
             raise UlibError(f"task must be a subclass of ulib.tasks.Task, the class itself, not {kind!r}.")
         self._started, self._measured = time.perf_counter(), dict[str, float]()
         self.limits, self.compute, self.seed = limits, compute, seed
-        self.task = (kind or task_for(factory, parts))(factory, parts, options)
+        parts, group = take_group(parts, group)
+        self.task = task = (kind or task_for(factory, parts))(factory, parts, options)
+        if group is not None:
+            task.people = people_of(group, dict(zip(parts, task.sizes, strict=True)))
+            task.notes.append(
+                f"The {len(task.data):,} rows belong to {len(np.unique(task.people)):,} people, by group. "
+                "Each person is forgotten whole, and counts once in every interval."
+            )
+        elif (repeats := len(task.data) - len(task.distinct)) >= max(len(task.data) / 20, 10):
+            task.notes.append(
+                f"{repeats:,} of {len(task.data):,} rows repeat another, and only one copy of each is "
+                "audited. If people have several rows, name them with group=, or the intervals will be too "
+                "narrow."
+            )
+            warnings.warn(task.notes[-1], stacklevel=3)
 
     def start_rules(self, rows: np.ndarray) -> list[Rule]:
         rules, self._measured = self.task.check_start(rows, self.compute.local_device)

@@ -21,6 +21,7 @@ from ulib.fleet.store import Arrays
 from ulib.fleet.training import adam, descend, warm_cosine
 from ulib.report import mean_interval
 from ulib.report.verdict import FAILED, Rule
+from ulib.tasks.black_box import predicted_logits
 from ulib.tasks.network import NetworkTask
 from ulib.unlearning.catalogue import CLASSIFIER
 
@@ -57,7 +58,12 @@ class ClassifierTask(NetworkTask):
         return read_posteriors if len(self.data.classes) <= _MOST_CLASSES_KEPT else read_classifier
 
     def reading(self, model: Any, rows: np.ndarray, device: str) -> Arrays:
-        reading, classes = super().reading(model, rows, device), len(self.data.classes)
+        classes = len(self.data.classes)
+        if isinstance(model, nn.Module):
+            reading = super().reading(model, rows, device)
+        else:
+            logits = predicted_logits(model, self.data.inputs(rows).cpu().numpy(), [*range(classes)], None)
+            reading = {name: t.numpy() for name, t in read_posteriors(logits, self.data.y[rows]).items()}
         if not np.isfinite(reading["signal"]).all() or (
             "probs" in reading and reading["probs"].shape[1] != classes
         ):

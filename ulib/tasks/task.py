@@ -44,6 +44,7 @@ class Task:
         methods: The built-in unlearning methods that suit these models, by name.
         factory: Builds an untrained model.
         data: Every example, numbered as the audit refers to them.
+        people: Whose each example is, if the audit was given `group`.
     """
 
     signal = "score"
@@ -53,7 +54,13 @@ class Task:
         self.factory, self.options = factory, options or Options()
         self.notes: list[str] = []
         self.reuse = Reuse()
+        self.people: np.ndarray | None = None
         self.data, self.sizes = self._join(parts)
+
+    @property
+    def distinct(self) -> np.ndarray:
+        """The rows that count. A repeat does not, unless it is known whose it is."""
+        return self.data.distinct if self.people is None else np.arange(len(self.data))
 
     def hold(self, data: Any) -> tuple[Any, Any]:
         """One of the user's collections of examples, as `(x, y)`."""
@@ -115,6 +122,10 @@ class Task:
         """The parts as one dataset, and their sizes. Here each input stands in it as its hash."""
         inputs, labels = zip(*map(self.hold, parts.values()), strict=True)
         tables = all(isinstance(part, pd.DataFrame) for part in inputs)
+        if tables and (odd := {*inputs[0]}.union(*inputs[1:]) - {*inputs[0]}.intersection(*inputs[1:])):
+            raise UlibError(
+                f"Only some of {', '.join(parts)} have the columns {[*odd]}. Give all the same ones."
+            )
         self._x = pd.concat(inputs, ignore_index=len(parts) > 1) if tables else np.concatenate(inputs)
         self._y = y = np.concatenate(labels)
         flat = self._x if tables else pd.DataFrame(self._x.reshape(len(y), -1))

@@ -19,6 +19,7 @@ class Schedule:
         background: `[models, rows]`, the other rows that each model trains on and keeps.
         group: Each model's block. A block's roles are dealt together, so attacks hold it out whole.
         seed: With a model's index, this gives the model's seed.
+        person: Whose each target is, where people have several.
     """
 
     targets: np.ndarray
@@ -26,6 +27,7 @@ class Schedule:
     background: np.ndarray
     group: np.ndarray
     seed: int = 0
+    person: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if len(np.unique(self.targets)) < len(self.targets) or np.isin(self.background, self.targets).any():

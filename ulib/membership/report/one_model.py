@@ -40,7 +40,7 @@ def report_records(
             "and forget."
         )
     else:
-        shown["update_leak"] = update = Decisions(before - signal, records.truth)
+        shown["update_leak"] = update = Decisions(before - signal, records.truth, person=records.person)
         gain = update.difference(control["lira_offline"])
         rows += update.rows(method="model", attack="update_leak")
         rows.append(gain.row("auc_gain", method="model", attack="update_leak"))

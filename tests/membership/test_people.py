@@ -1,0 +1,84 @@
+"""With `group`, a person is dealt, forgotten and resampled whole."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+from sklearn.tree import ExtraTreeClassifier
+
+import ulib
+from ulib.data.people import people_of
+from ulib.data.user_data import as_dataset
+from ulib.membership import Decisions
+from ulib.membership.design.deal import deal
+from ulib.membership.one_model import _accusations
+from ulib.membership.verdict import Limits
+
+RNG = np.random.default_rng(0)
+WHOSE = RNG.permutation(np.repeat(np.arange(400), RNG.integers(1, 6, 400)))
+NAMES = np.char.add("p", WHOSE.astype(str))
+X = RNG.normal(size=(400, 4))[WHOSE] + 0.01 * RNG.normal(size=(len(WHOSE), 4))
+Y = RNG.integers(2, size=400)[WHOSE]
+TABLE = pd.DataFrame(X, columns=list("abcd")).assign(patient=NAMES)
+ROWS = {"retain": WHOSE < 150, "forget": (WHOSE >= 150) & (WHOSE < 250), "unseen": WHOSE >= 250}
+SETS = {name: (TABLE[rows], Y[rows]) for name, rows in ROWS.items()}
+
+
+def test_the_interval_covers_only_when_it_knows_the_people():
+    rng, person = np.random.default_rng(1), np.repeat(np.arange(200), 8)
+    covered = np.zeros(2)
+    for _ in range(300):
+        scores = rng.normal(size=200)[person] + 0.2 * rng.normal(size=1600)
+        aucs = [Decisions(scores, person % 2, person=known).auc() for known in (None, person)]
+        covered += [auc.low < 0.5 < auc.high for auc in aucs]
+    assert covered[0] / 300 < 0.65 and 0.92 < covered[1] / 300 < 0.98
+
+
+def test_copies_of_a_persons_row_add_no_certainty():
+    scores, truth = RNG.normal(size=(3, 240)), RNG.integers(2, size=(3, 240))
+    once = Decisions(scores, truth)
+    copied = Decisions(scores.repeat(5, 1), truth.repeat(5, 1), person=np.arange(240).repeat(5))
+    for metric in ("auc", "accuracy", "tpr@5%"):
+        np.testing.assert_allclose(copied.metric(metric)[:3], once.metric(metric)[:3], atol=0.003)
+    assert copied.tpr(0.001).status == "unresolved" and copied.units == once.units
+    assert copied.restrict(slice(600)).units == once.restrict(slice(120)).units
+    assert copied.by_person().auc().value == pytest.approx(roc_auc_score(truth.ravel(), scores.ravel()))
+
+
+def test_one_odd_person_is_not_many_records_that_agree():
+    person = np.concatenate([np.zeros(40, int), np.arange(1, 201)])
+    scores = np.concatenate([np.full(40, 1.5), np.random.default_rng(0).normal(size=200)])
+    assert _accusations("rmia", Decisions(scores, person == 0), Limits())
+    assert not _accusations("rmia", Decisions(scores, person == 0, person=person), Limits())
+
+
+@pytest.mark.parametrize(
+    ("forget", "forget_class"), [(None, None), (0.1, None), (WHOSE < 50, None), (None, 1)]
+)
+def test_a_person_lies_in_one_part_with_one_role(forget, forget_class):
+    design = deal(as_dataset((X, Y)), forget, forget_class, 0, NAMES)
+    for one in (design, design.for_tuning(Y))[: 1 if forget_class or forget is None else 2]:
+        parts = [one.targets, one.background, one.validation, design.test]
+        assert sorted(np.concatenate(parts)) == list(range(len(X)))
+        assert sum(len(set(NAMES[part])) for part in parts) == 400
+        role = pd.DataFrame(one.schedule(6, 0).role.T).groupby(NAMES[one.targets])
+        assert role.nunique().max().max() == 1 and role.first().nunique(axis=1).min() > 1
+
+
+@pytest.mark.parametrize(("known", "leaks"), [(250, True), (150, False)])
+def test_one_model_is_audited_by_person(known, leaks):
+    model = ExtraTreeClassifier(random_state=0).fit(
+        TABLE[known > WHOSE].drop(columns="patient"), Y[known > WHOSE]
+    )
+    report = ulib.audit_model(model, **SETS, group="patient", references=4)
+    assert (report.verdict == "LEAK") == leaks
+    assert (
+        report.details["Records"].sort_values("record")["person"].tolist() == NAMES[ROWS["forget"]].tolist()
+    )
+    assert report.details["Rules of the verdict"].set_index("rule")["measured"]["records"] == "100"
+
+
+def test_one_array_names_retain_then_forget_then_unseen():
+    sizes = {"forget": 1, "retain": 2, "unseen": 1}
+    by_part = people_of({"retain": [7, 7], "forget": [8.0], "unseen": [9]}, sizes)
+    assert people_of([7, 7, 8, 9], sizes).tolist() == by_part.tolist() == [8, 7, 7, 9]
