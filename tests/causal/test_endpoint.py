@@ -8,7 +8,6 @@ from scipy.special import expit
 
 from ulib import UlibError
 from ulib.causal import Endpoint, Heart
-from ulib.causal.probing import scorers
 
 TOKEN = "a-made-up-token"
 
@@ -38,7 +37,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(scorers, "_FIRST_PAUSE", 0)
+    monkeypatch.setattr("ulib.endpoint._FIRST_PAUSE", 0)
     monkeypatch.setenv("ULIB_MODEL_TOKEN", TOKEN)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.seen, server.fault, server.url = [], lambda _: None, f"http://127.0.0.1:{server.server_port}"

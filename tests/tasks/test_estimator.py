@@ -1,5 +1,9 @@
 """Estimators, prediction functions and URLs, on a table with text and gaps."""
 
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -133,6 +137,45 @@ def test_a_table_may_be_a_file_or_from_polars(tmp_path):
         (pytest.importorskip("polars").from_pandas(TABLE), list(Y)),
     ]
     assert len({EstimatorTask(forest, {"data": form}).data.sha256 for form in forms}) == 1
+
+
+@pytest.fixture
+def served():
+    """The URL of a forest that is busy at first, and the forest."""
+    model, requests = forest().fit(TABLE[:600], Y[:600]), []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            text = self.rfile.read(int(self.headers["Content-Length"]))
+            requests.append(rows := json.loads(text, parse_constant=pytest.fail)["dataframe_split"])
+            answer = model.predict_proba(pd.DataFrame(**rows).astype(TABLE.dtypes))
+            self.send_response(503 if len(requests) == 1 else 200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"predictions": answer.tolist()}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", model
+        server.shutdown()
+
+
+def test_a_function_and_a_url_answer_like_the_estimator(served):
+    url, model = served
+    expected = confidence(model, forest)
+    forms = [
+        model.predict_proba,
+        lambda x: model.predict_proba(x)[:, 1],
+        url,
+        ulib.causal.Endpoint(url, batch_size=99),
+    ]
+    for form in forms:
+        np.testing.assert_allclose(confidence(form, forest), expected)
+    np.testing.assert_allclose(
+        confidence(lambda x: model.predict_proba(x)[:, ::-1], forest, classes=[1, 0]), expected
+    )
 
 
 def test_a_function_is_audited_against_networks_too():

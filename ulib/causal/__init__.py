@@ -3,7 +3,7 @@
 from ulib.causal.explore import Counterfactuals, discover_graph
 from ulib.causal.fuzzing import fuzz
 from ulib.causal.heart import Heart
-from ulib.causal.probing.endpoint import Endpoint
 from ulib.data.tabular import load_tabular
+from ulib.endpoint import Endpoint
 
 __all__ = ["Counterfactuals", "Endpoint", "Heart", "discover_graph", "fuzz", "load_tabular"]

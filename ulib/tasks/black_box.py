@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
+from ulib.endpoint import Endpoint
 from ulib.errors import UlibError
 from ulib.fleet.readings import logits_of
 
@@ -37,7 +39,10 @@ def predicted_logits(model: Any, x: Any, labels: list[Any], order: Sequence[Any]
 
 
 def _probabilities(model: Any, x: Any) -> np.ndarray:
-    if callable(predict := getattr(model, "predict_proba", None) or getattr(model, "predict", model)):
+    model = Endpoint(model) if isinstance(model, str) else model
+    if isinstance(model, Endpoint):
+        answer = model.ask_all(pd.DataFrame(x if x.ndim <= 2 else x.reshape(len(x), -1)))
+    elif callable(predict := getattr(model, "predict_proba", None) or getattr(model, "predict", model)):
         answer = predict(x)
     else:
         raise UlibError(

@@ -10,9 +10,9 @@ from ulib.causal.model.routes import Route, named_routes, standard_routes
 from ulib.causal.model.scm import CausalModel, Stream
 from ulib.causal.probing import proxies, subgroups, suites
 from ulib.causal.probing.checks import Check, spend, undecided
-from ulib.causal.probing.endpoint import NoAnswer
 from ulib.causal.probing.setting import Setting
 from ulib.causal.result import ALL, Fit, Proxy, Result, overall
+from ulib.endpoint import NoAnswer
 from ulib.errors import UlibError
 from ulib.report.verdict import LEAK
 

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from ulib.causal.model.encoding import Records, row_hashes
-from ulib.causal.probing.endpoint import Endpoint, NoAnswer
 from ulib.data.tables import find_column
+from ulib.endpoint import Endpoint, NoAnswer
 from ulib.errors import UlibError, exit_is_failure
 
 ROUNDING = 1e-6  # of the scores' range: float32 sums differ by less from one batch size to another
-_FIRST_PAUSE = 0.25
 _REPEATED_ROWS = 32
 
 
@@ -167,7 +166,7 @@ class QueryBudget:
                     raise
                 if self.spent + len(values) > self.limit:
                     raise NoAnswer(f"{failure.summary} The budget does not cover a retry.", None) from None
-                time.sleep(max(failure.wait, min(_FIRST_PAUSE * 2**attempt, 30)))
+                failure.pause(attempt)
                 attempt += 1
             finally:
                 self.seconds += time.perf_counter() - start

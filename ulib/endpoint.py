@@ -2,15 +2,18 @@
 
 import json
 import os
+import time
 from typing import Any
 from urllib.parse import urlsplit
 
+import numpy as np
 import pandas as pd
 
 from ulib.errors import UlibError
 
 TOKEN_VARIABLE = "ULIB_MODEL_TOKEN"
 _WORTH_RETRYING = (408, 425, 429, 500, 502, 503, 504)
+_FIRST_PAUSE = 0.25
 
 
 class NoAnswer(UlibError):
@@ -25,9 +28,12 @@ class NoAnswer(UlibError):
         super().__init__(f"{summary} It said: {said}" if said else summary)
         self.summary, self.wait = summary, wait
 
+    def pause(self, attempt: int) -> None:
+        time.sleep(max(self.wait or 0, min(_FIRST_PAUSE * 2**attempt, 30)))
+
 
 class Endpoint:
-    """A model behind a URL, for `fuzz`. A plain URL stands for an endpoint with these defaults.
+    """A model behind a URL, for `fuzz` and `audit_model`. A plain URL stands for these defaults.
 
     Rows are posted as `dataframe_split`. If the environment has `ULIB_MODEL_TOKEN`, it is sent as a bearer
     token, and is kept out of reports and messages.
@@ -73,7 +79,8 @@ class Endpoint:
         """The predictions for one batch, from one attempt."""
         import requests
 
-        split = {"columns": list(rows.columns), "data": rows.to_dict("split")["data"]}
+        cells = rows.astype(object).where(rows.notna(), None)  # JSON has no NaN
+        split = {"columns": list(rows.columns), "data": cells.to_dict("split")["data"]}
         try:
             response = self._session.post(
                 self._url,
@@ -102,6 +109,20 @@ class Endpoint:
                 wait=None,
                 said=text,
             ) from None
+
+    def ask_all(self, rows: pd.DataFrame) -> np.ndarray:
+        """The predictions for any number of rows, in batches, with retries."""
+        answers, attempt = list[np.ndarray](), 0
+        while (start := len(answers) * self.batch_size) < len(rows):
+            try:
+                answers.append(self(rows.iloc[start : start + self.batch_size]))
+                attempt = 0
+            except NoAnswer as failure:
+                if failure.wait is None or attempt >= self.retries:
+                    raise
+                failure.pause(attempt)
+                attempt += 1
+        return np.concatenate(answers)
 
     def _sign(self, request: Any) -> Any:
         request.headers["Authorization"] = f"Bearer {self._token}"
