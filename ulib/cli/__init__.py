@@ -9,7 +9,7 @@ import typer
 
 import ulib
 from ulib.cli import attack, bench, cache, fuzz, studies
-from ulib.cli.outcome import guarded
+from ulib.cli.outcome import WritesReport, guarded
 
 app = typer.Typer(
     add_completion=False,
@@ -22,9 +22,9 @@ app.command()(guarded(studies.book))
 app.command(cls=studies.PairedOption)(guarded(studies.run))
 app.command("list")(guarded(studies.list_studies))
 app.command()(guarded(studies.init))
-app.command()(guarded(attack.attack))
-app.command()(guarded(fuzz.fuzz))
-app.command()(guarded(bench.bench))
+app.command(cls=WritesReport)(guarded(attack.attack))
+app.command(cls=fuzz.Command)(guarded(fuzz.fuzz))
+app.command(cls=WritesReport)(guarded(bench.bench))
 app.command()(guarded(cache.cache))
 
 

@@ -17,9 +17,9 @@ def attack(
             help="An .npz file, or a table with the columns model, example, role, original, unlearned."
         ),
     ],
-    out: Annotated[Path, typer.Option(help="The folder for report.html and results.json.")] = Path(
-        "ulib-attack"
-    ),
+    out: Annotated[
+        Path, typer.Option(help="The folder for the report: HTML, JSON, Markdown and JUnit XML.")
+    ] = Path("ulib-attack"),
     auc_margin: Annotated[float, typer.Option(help="The AUC must lie within 0.5 ± this.")] = 0.05,
     max_tpr: Annotated[float, typer.Option(help="The TPR at 1% FPR must lie under this fraction.")] = 0.03,
     min_models: Annotated[int, typer.Option(help="PASS needs this many models.")] = 24,

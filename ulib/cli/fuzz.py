@@ -6,11 +6,16 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from ulib.cli.outcome import finish
+from ulib.cli.outcome import WritesReport, finish
 from ulib.cli.table_flags import reads_tables
 from ulib.errors import UlibError
 
 Many = list[str] | None
+_ANSWERS = "answers.npz"
+
+
+class Command(WritesReport):
+    caches = (_ANSWERS,)
 
 
 @reads_tables
@@ -132,9 +137,10 @@ def fuzz(
         falsify=falsify,
         suite=suite,
         save_suite=save_suite,
-        answers=out / "answers.npz",
+        answers=out / _ANSWERS,
         resume=resume,
     )
+    report.provenance["files"] = [_ANSWERS]
     finish(report, out)
 
 

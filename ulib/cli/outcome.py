@@ -3,10 +3,12 @@
 import functools
 import traceback
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
+from typer.core import TyperCommand
 
 from ulib.errors import UlibError, exit_is_failure
 
@@ -15,6 +17,25 @@ if TYPE_CHECKING:
 
 _STATUS = {None: 0, "PASS": 0, "LEAK": 1, "INCONCLUSIVE": 3}
 _COULD_NOT_RUN, _INTERRUPTED = 2, 130
+
+
+class WritesReport(TyperCommand):
+    """Removes the earlier report from `--out` before anything can fail, so that no failure looks like it.
+
+    A file that the command line names stays, and so do the command's `caches`.
+    """
+
+    caches: tuple[str, ...] = ()
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if args and not set(ctx.help_option_names) & set(args):
+            from ulib.report.folder import clear_report
+
+            words = [part for word in args for part in (word.split("=", 1) if word[:2] == "--" else [word])]
+            default = next(option.default for option in self.params if option.name == "out")
+            out = Path(dict(pairwise(words)).get("--out", str(default)))
+            guarded(clear_report)(out, keep=[*map(Path, words), *(out / name for name in self.caches)])
+        return super().parse_args(ctx, args)
 
 
 def finish(report: "Report", out: Path) -> NoReturn:

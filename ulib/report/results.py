@@ -7,6 +7,7 @@ import platform
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,9 +20,11 @@ from matplotlib.figure import Figure
 import ulib
 from ulib.errors import UlibError
 from ulib.files import write_atomically
+from ulib.report import filing
 from ulib.report.claims import Claim, claims_table
 from ulib.report.display import png, styled, table_html
 from ulib.report.export import export
+from ulib.report.folder import clear_report
 from ulib.report.verdict import PASS
 
 FORMAT = 1
@@ -43,7 +46,9 @@ class Report:
     Attributes:
         table: One estimate a row: its labels, then `metric`, `value`, `low`, `high` and `status`.
         verdict: `PASS`, `LEAK`, `INCONCLUSIVE`, or None where nothing was judged.
+        summary: The verdict in a paragraph for readers who are no specialists.
         reasons: Why the verdict is what it is, and what to try next.
+        assumptions: What the verdict rests on.
         notes: Limits of the result, and what was not tested.
         details: Further tables by title. They may name single records, so they stay out of `results.json`.
     """
@@ -51,7 +56,9 @@ class Report:
     title: str
     table: pd.DataFrame
     verdict: str | None = None
+    summary: str = ""
     reasons: list[str] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     details: dict[str, pd.DataFrame] = field(default_factory=dict)
     pictures: list[Picture] = field(default_factory=list)
@@ -66,7 +73,9 @@ class Report:
         self.table.loc[(self.table["status"] == "ok") & ~np.isfinite(self.table["value"]), "status"] = (
             "undefined"
         )
-        self.provenance = {"versions": _versions(), **self.provenance}
+        if "versions" not in self.provenance:  # a report that was loaded keeps its own
+            today = datetime.now(UTC).date().isoformat()
+            self.provenance = {"date": today, "versions": _versions(), **self.provenance}
 
     def plot(self, index: int = 0) -> Figure:
         """Draw one of the report's figures, by default the main one."""
@@ -84,16 +93,27 @@ class Report:
             raise AssertionError(str(self) if self.verdict else f"{self.title} gives no verdict to assert.")
 
     def save(self, directory: str | os.PathLike[str]) -> Path:
-        """Write `results.json`, `report.html` and each of `details` as CSV; return the page's path."""
-        folder = Path(directory)
+        """Write the report's files in place of an earlier report's, and return the page's path.
+
+        They are `results.json`, `report.html`, each of `details` as CSV and, if there is a verdict,
+        `report.md` for a pull request and `junit.xml` for CI. Files that ulib did not write stay.
+        """
+        folder, ours = Path(directory), self.provenance.get("files", [])
+        tables = {
+            re.sub(r"\W+", "_", title.lower()).strip("_") + ".csv": _csv(table)
+            for title, table in self.details.items()
+        }
+        listed = {"files": list(dict.fromkeys([*ours, *tables]))} if tables else {}
+        optional = {"summary": self.summary, "assumptions": self.assumptions}
         results = {
             "format": FORMAT,
             "title": self.title,
             "verdict": self.verdict,
             "reasons": self.reasons,
+            **{name: value for name, value in optional.items() if value},
             "notes": self.notes,
             "parameters": self.parameters,
-            "provenance": self.provenance,
+            "provenance": self.provenance | listed,
             "claims": [asdict(claim) for claim in self.claims],
             "table": [
                 {name: cell for name, cell in row.items() if name in MEASURES or not pd.isna(cell)}
@@ -101,11 +121,16 @@ class Report:
             ],
         }
         text = json.dumps(_plain(results), allow_nan=False, ensure_ascii=False, indent=1)
-        write_atomically(folder / "results.json", text.encode())
-        for title, table in self.details.items():
-            name = re.sub(r"\W+", "_", title.lower()).strip("_")
-            write_atomically(folder / f"{name}.csv", _csv(table))
-        write_atomically(folder / "report.html", self._html(page=True).encode())
+        texts = {"results.json": text, "report.html": self._html(page=True)}
+        if self.verdict:
+            texts |= {"report.md": filing.markdown(self), "junit.xml": filing.junit(self)}
+        clear_report(folder, keep=[folder / name for name in ours])
+        try:
+            for name, content in ({name: text.encode() for name, text in texts.items()} | tables).items():
+                write_atomically(folder / name, content)
+        except BaseException:  # half a report could be taken for a whole one
+            clear_report(folder, keep=[folder / name for name in ours])
+            raise
         return folder / "report.html"
 
     def export(self, directory: str | os.PathLike[str]) -> list[Path]:
@@ -173,7 +198,7 @@ def publish(report: Report, *, files: Mapping[str, Any] | None = None) -> None:
 
 
 def _versions() -> dict[str, str]:
-    packages = {name: metadata.version(name) for name in ("numpy", "pandas", "torch")}
+    packages = {name: metadata.version(name) for name in ("numpy", "pandas", "scikit-learn", "torch")}
     return {"ulib": ulib.__version__, "python": platform.python_version(), **packages}
 
 

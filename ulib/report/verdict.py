@@ -7,6 +7,7 @@ import pandas as pd
 
 PASS, LEAK, INCONCLUSIVE = "PASS", "LEAK", "INCONCLUSIVE"
 MET, FAILED, UNDECIDED = "met", "failed", "undecided"
+RULES = "Rules of the verdict"  # their title among a report's details
 
 
 class Rule(NamedTuple):

@@ -16,10 +16,10 @@ from nbformat import NotebookNode
 
 from ulib.errors import UlibError
 from ulib.files import cache_folder, write_atomically
+from ulib.report.folder import report_files
 from ulib.studies import catalog
 from ulib.studies.catalog import Chapter, read_notebook
 from ulib.studies.parameters import tagged, values
-from ulib.studies.run import further_files
 
 SCALE = "laptop"
 MOST_BYTES = 10_000_000
@@ -102,7 +102,8 @@ def remove_dropped(chapters: list[Chapter]) -> None:
 
 
 def _evidence(run: Path) -> list[str]:
-    return [name for name in further_files(run) if re.fullmatch(r"evidence/[^/]+\.npz", name)]
+    names = [file.relative_to(run).as_posix() for file in report_files(run)]
+    return [name for name in names if re.fullmatch(r"evidence/[^/]+\.npz", name)]
 
 
 def _without_paths(item: Any) -> Any:

@@ -15,6 +15,7 @@ from nbformat import NotebookNode
 import ulib
 from ulib.errors import UlibError
 from ulib.files import check_writable, write_atomically
+from ulib.report.folder import report_files
 from ulib.studies.catalog import Chapter, fingerprint, read_notebook, require_extra, title
 from ulib.studies.execute import execute
 from ulib.studies.page import page
@@ -74,15 +75,6 @@ def dry_run(chapter: Chapter, environment: Mapping[str, str]) -> str:
     return "\n".join(text.rstrip() for text in shown)
 
 
-def further_files(out: Path) -> list[str]:
-    """What the run in `out` saved besides its results and its page. The rest is not ours to remove."""
-    try:
-        names = json.loads((out / "results.json").read_bytes())["provenance"]["files"]
-        return [name for name in names if (out / name).resolve().is_relative_to(out.resolve())]
-    except (OSError, ValueError, KeyError, TypeError):
-        return []
-
-
 def clear(out: Path, keep: Collection[Path] = ()) -> None:
     """Remove what earlier runs left in `out`, finished or not, but for the folders of a sweep in `keep`."""
     check_writable(out)
@@ -96,19 +88,19 @@ def clear(out: Path, keep: Collection[Path] = ()) -> None:
 
 def saved_files(out: Path) -> list[Path]:
     """A run that failed has no `results.json` to list its notebook, which is then known by its stamp."""
-    names = {*further_files(out), *_ALWAYS}
+    files = set(report_files(out))
     for file in out.glob("*.ipynb"):
         with suppress(UlibError):
             notebook = read_notebook(file)
             if _stamp(notebook, file.stem).items() <= notebook.metadata.get("ulib", {}).items():
-                names.add(file.name)
-    return [out / name for name in sorted(names)]
+                files.add(file)
+    return sorted(files)
 
 
 def is_finished(chapter: Chapter, out: Path, *, export: bool) -> bool:
     """Whether `out` holds a whole run of this very notebook."""
-    executed, files = out / f"{chapter.study}.ipynb", further_files(out)
-    whole = executed.name in files and all((out / name).exists() for name in files)
+    executed, files = out / f"{chapter.study}.ipynb", report_files(out)
+    whole = executed in files and all(file.exists() for file in files)
     same = whole and fingerprint(read_notebook(executed)) == fingerprint(chapter.notebook)
     return same and (not export or (out / "export").exists())
 

@@ -7,7 +7,7 @@ from ulib.causal.model.routes import DIRECT
 from ulib.causal.report import caveats, estimates, figures
 from ulib.causal.result import ALL, Effect, Result, overall
 from ulib.report import Report
-from ulib.report.verdict import FAILED, INCONCLUSIVE, LEAK, MET, PASS, UNDECIDED, Rule, fold
+from ulib.report.verdict import FAILED, INCONCLUSIVE, LEAK, MET, PASS, RULES, UNDECIDED, Rule, fold
 
 _LEAKS_LISTED = 5
 _OUTCOMES = {PASS: MET, LEAK: FAILED, INCONCLUSIVE: UNDECIDED}
@@ -34,7 +34,7 @@ def leakage_report(result: Result) -> Report:
         verdict=ruling.verdict,
         reasons=[reason for reason in reasons if reason],
         notes=caveats.notes(result),
-        details=estimates.details(result) | {"Rules": ruling.rules},
+        details=estimates.details(result) | {RULES: ruling.rules},
         pictures=figures.pictures(result),
         parameters=result.parameters,
         provenance=found | result.provenance,
