@@ -107,10 +107,11 @@ def audits(device: str) -> bool:
 
 def benchmark(device: str) -> bool:
     """One workload at a time, so that a failure or the time limit spares the others' figures."""
-    from ulib.bench import machine, suite
+    from ulib.bench import suite
+    from ulib.bench.machine import stand_in
     from ulib.bench.summary import markdown
 
-    agreed, images = True, machine.stand_in()
+    agreed, images = True, stand_in()
     for name in [*suite.WORKLOADS, "scaling"]:
         try:
             report = suite.benchmark(device=device, only=[name], rounds=1, images=images)

@@ -3,8 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.special import expit
+from scipy.stats import multivariate_normal
 
-from ulib.membership import FORGET, Decisions, UpdateLeak, update_leakage
+from ulib.membership import FORGET, OUT, Decisions, UpdateLeak, play, update_leakage
 from ulib.membership.attacks.update_leak import attack_inputs
 
 
@@ -61,3 +62,27 @@ def test_knowing_a_model_or_an_example_is_no_help(simulate, axis):
     role = np.where(position % 4 < 2, FORGET, 0)
     evidence = replace(evidence, role=role, group=None, original_probs=names, unlearned_probs=names)
     assert update_leakage(evidence, feature="concat").attack.auc().value < 0.7
+
+
+def test_the_per_example_attack_is_a_ratio_of_bivariate_gaussians(simulate):
+    evidence = simulate(66, 6, left=1.0)
+    evidence = replace(evidence, unlearned=evidence.unlearned + 0.7 * evidence.original)
+    pairs, leak = np.stack([evidence.original, evidence.unlearned], 2), update_leakage(evidence, model="lira")
+    for example in np.flatnonzero(np.isin(evidence.role[0], (FORGET, OUT))):
+        cells = [pairs[3:, example][evidence.role[3:, example] == role] for role in (FORGET, OUT)]
+        forgot, unseen = (
+            multivariate_normal(x.mean(0), np.cov(x.T)).logpdf(pairs[0, example]) for x in cells
+        )
+        assert leak.attack.scores[0, example] == pytest.approx(expit(forgot - unseen))
+    assert leak.baseline.auc() == pytest.approx(
+        play(replace(evidence, unlearned=evidence.original), "lira_online").auc()
+    )
+
+
+def test_the_per_example_attack_gains_only_from_what_the_update_adds(simulate):
+    exact = simulate(48, 300, learned=1.0, offset=0)
+    unchanged = replace(exact, unlearned=exact.original)
+    marked = replace(exact, unlearned=exact.original - 0.1 * (exact.role == FORGET))
+    nothing, retrained, planted = (update_leakage(x, model="lira").harm() for x in (unchanged, exact, marked))
+    assert nothing.value == pytest.approx(0, abs=1e-9)
+    assert retrained.high < 0.005 and planted.low > 0.2

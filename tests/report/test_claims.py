@@ -1,4 +1,10 @@
-from ulib.report import Claims, Estimate, judge
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from ulib.report import Claims, Estimate, Report, judge, least
 
 
 def test_a_claim_is_judged_listed_and_replaced_when_its_cell_runs_again():
@@ -21,3 +27,41 @@ def test_a_claim_may_need_a_value_below_its_limit():
 def test_a_claim_shown_in_a_notebook_stays_text():
     shown = Claims("toy", "").add("x", "", "<script>", "", {"<img>": Estimate(1, 1, 2)})._repr_html_()
     assert "<script>" not in shown and "<img>" not in shown and "Reproduced" in shown
+
+
+@pytest.mark.parametrize("tie", [Estimate(1, 1, 1), Estimate(*[1 - 1e-16] * 3), Estimate(*[1 + 1e-15] * 3)])
+def test_a_tie_decides_nothing(tie):
+    assert {judge(tie, above=1), judge(tie, below=1), judge(tie, above=1, need="any")} == {"inconclusive"}
+
+
+def test_a_missing_witness_refutes_nothing():
+    against, witness = Estimate(-2, -3, -1), Estimate(2, 1, 3)
+    assert judge([against, against], need="witness") == "inconclusive"
+    assert judge([against, witness], need="witness") == "reproduced"
+    assert judge(least(against, witness), need="witness") == "inconclusive"
+    assert least(witness, Estimate(status="diverged")).status == "diverged"
+
+
+def test_marks_and_an_untestable_claim_are_shown_and_saved(tmp_path):
+    claims, marks = Claims("toy", ""), ["exploratory", "self-test"]
+    claims.add("x", "", "X.", "", {"gain": Estimate(-2, -3, -1)}, untestable="it needs 24", marks=marks)
+    page = Report(title="Toy", table=pd.DataFrame(), claims=claims).save(tmp_path).read_text("utf-8")
+    for shown in (page, claims[0]._repr_html_().lower()):
+        assert "not testable at this scale (exploratory, self-test)" in shown and "it needs 24" in shown
+    assert Report.load(tmp_path).claims == claims
+    with pytest.raises(ValueError, match="marks"):
+        claims.add("y", "", "Y.", "", {}, marks="exploratory")
+
+
+def test_the_released_format_has_claims_without_marks():
+    [claim] = Report.load(Path(__file__).parents[1] / "fixtures" / "results_v1.json").claims
+    assert claim.marks == ()
+
+
+def test_one_claim_has_one_rule_in_both_ruli_chapters():
+    def rule(study):
+        notebook = json.loads((Path(__file__).parents[2] / "notebooks" / f"{study}.ipynb").read_text("utf-8"))
+        [cell] = [cell["source"] for cell in notebook["cells"] if '    need="witness",\n' in cell["source"]]
+        return [line for line in cell if "privacy AUC." in line or "least(" in line or "need=" in line]
+
+    assert rule("ruli_games") == rule("ruli_text") and len(rule("ruli_text")) == 3

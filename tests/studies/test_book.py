@@ -92,6 +92,15 @@ def test_a_claim_is_contradicted_if_any_run_contradicts_it(toy_book):
     assert render.claims_page(first, [], only_contradicted=True) == "<p>No run contradicts a claim.</p>\n"
 
 
+def test_the_claims_page_shows_marks_and_what_was_not_testable(toy_book):
+    [chapter] = book.choose("quick", ["ruli_games"])
+    claim = {"id": "a", "statement": "A", "ours": "1", "status": "not_testable", "marks": ["self-test"]}
+    runs = [edition.Outcome(chapter, chapter.notebook, [claim], published=True)]
+    assert ">not testable at this scale<" in render.claims_page(runs, [])
+    assert ">self-test<" in render.claims_page(runs, [])
+    assert "self-test" not in render.claims_page(runs, [], only_contradicted=True)
+
+
 def test_pages_name_a_missing_extra_and_a_warning_fails_the_build(toy_book, ulib, monkeypatch):
     monkeypatch.setitem(catalog.EXTRAS, "ruli_text", ("an_absent_package", "text"))
     (toy_book / "book" / "closing.md").write_text("# Closing\n\n[Nowhere](absent.md)\n")

@@ -2,7 +2,7 @@
 
 from ulib.report.claims import Claim, Claims, claims_table, judge
 from ulib.report.display import color, label, listed, say, show, use_style, wide_table
-from ulib.report.intervals import Estimate, mean_interval, mean_table
+from ulib.report.intervals import Estimate, least, mean_interval, mean_table
 from ulib.report.planning import Work, plan
 from ulib.report.plots import plot_intervals
 from ulib.report.progress import progress
@@ -19,6 +19,7 @@ __all__ = [
     "color",
     "judge",
     "label",
+    "least",
     "listed",
     "mean_interval",
     "mean_table",

@@ -1,20 +1,34 @@
 """A paper's statements, and whether our intervals bear them out."""
 
 import html
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import pandas as pd
 
 from ulib.report.display import listed
 from ulib.report.intervals import Estimate
 
-STATUSES = ("reproduced", "not_reproduced", "inconclusive")
+STATUSES = {
+    "reproduced": "reproduced",
+    "not_reproduced": "not reproduced",
+    "inconclusive": "inconclusive",
+    "not_testable": "not testable at this scale",
+}
+MARKS = ("exploratory", "self-test")
+_TIE = 1e-9  # rounding must not break a tie
 
 
 @dataclass(frozen=True, kw_only=True)
 class Claim:
-    """One statement of a paper, our measurement, and the status that `rule` gives it."""
+    """One statement of a paper, our measurement, and the status that `rule` gives it.
+
+    Attributes:
+        status: `reproduced`, `not_reproduced`, `inconclusive`, or `not_testable` at this run's scale.
+        marks: `exploratory` if the rule or a setting was chosen after looking at results, and `self-test` if
+            we planted the effect.
+    """
 
     id: str
     statement: str
@@ -23,16 +37,23 @@ class Claim:
     ours: str
     status: str
     published: str | None = None
+    marks: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.status not in STATUSES:
-            raise ValueError(f"A claim's status is one of {STATUSES}, not {self.status!r}.")
+            raise ValueError(f"A claim's status is one of {tuple(STATUSES)}, not {self.status!r}.")
+        if not set(self.marks) <= set(MARKS):
+            raise ValueError(f"A claim's marks are a list of some of {MARKS}, not {self.marks!r}.")
+        object.__setattr__(self, "marks", tuple(self.marks))
+
+    @property
+    def outcome(self) -> str:
+        """The status in words, with the marks."""
+        return STATUSES[self.status] + f" ({', '.join(self.marks)})" * bool(self.marks)
 
     def _repr_html_(self) -> str:
         statement, ours = html.escape(self.statement), html.escape(self.ours)
-        return (
-            f"<p>Claim: <em>{statement}</em> <b>{self.status.replace('_', ' ').capitalize()}</b>: {ours}.</p>"
-        )
+        return f"<p>Claim: <em>{statement}</em> <b>{self.outcome.capitalize()}</b>: {ours}.</p>"
 
 
 def judge(
@@ -40,15 +61,24 @@ def judge(
 ) -> str:
     """The status of the claim that `all` (or `any`) of the estimates exceed `above`, or stay `below`.
 
-    An estimate holds when its whole interval is on that side, and fails when none of it is.
+    An estimate holds when its whole interval is on that side, and fails when all of it is on the other. A tie
+    does neither. `need="witness"` is for claims such as "does not guarantee": one estimate that holds
+    confirms it, and none can refute it.
     """
     estimates = [estimates] if isinstance(estimates, Estimate) else estimates
-    holds = [one.low > above if below is None else one.high < below for one in estimates]
-    fails = [one.high <= above if below is None else one.low >= below for one in estimates]
-    confirm, refute = {"all": (all, any), "any": (any, all)}[need]
-    if estimates and confirm(holds):
+    margins = [
+        (one.low - above, one.high - above) if below is None else (below - one.high, below - one.low)
+        for one in estimates
+    ]
+    holds, fails = [low > _TIE for low, _ in margins], [high < -_TIE for _, high in margins]
+    confirmed, refuted = {
+        "all": (all(holds), any(fails)),
+        "any": (any(holds), all(fails)),
+        "witness": (any(holds), False),
+    }[need]
+    if estimates and confirmed:
         return "reproduced"
-    return "not_reproduced" if estimates and refute(fails) else "inconclusive"
+    return "not_reproduced" if estimates and refuted else "inconclusive"
 
 
 class Claims(list[Claim]):
@@ -69,20 +99,27 @@ class Claims(list[Claim]):
         below: float | None = None,
         need: str = "all",
         spec: str = "+.3f",
-        **fields: str,
+        untestable: str = "",
+        **fields: Any,
     ) -> Claim:
         """Judge a claim by its named estimates and keep it, in place of an earlier one of that name.
 
         Args:
             where: The place in the paper.
-            above: What `all` or `any` of the estimates, as `need` says, must exceed.
-            below: What they must stay under instead.
+            above: As in `judge`, like `below` and `need`.
             spec: The format of the estimates, which are listed as `ours`.
-            fields: More fields of `Claim`, such as `published`, or an `ours` or `status` of your own.
+            untestable: Why this run is too small to test the claim, if it is. It then gets no other status.
+            fields: More fields of `Claim`: `published`, `marks`, or an `ours` or `status` of your own.
         """
         status = judge(list(estimates.values()), above=above, below=below, need=need)
-        found = {"source": f"{self.paper} {where}", "ours": listed(estimates, spec), "status": status}
-        claim = Claim(id=f"{self.prefix}_{name}", statement=statement, rule=rule, **found | fields)
+        found: dict[str, Any] = {
+            "source": f"{self.paper} {where}",
+            "ours": listed(estimates, spec),
+            "status": status,
+        } | fields
+        if untestable:
+            found |= {"status": "not_testable", "ours": f"{found['ours']}; {untestable}"}
+        claim = Claim(id=f"{self.prefix}_{name}", statement=statement, rule=rule, **found)
         self[:] = {kept.id: kept for kept in [*self, claim]}.values()
         return claim
 
@@ -90,6 +127,5 @@ class Claims(list[Claim]):
 def claims_table(claims: Iterable[Claim]) -> pd.DataFrame:
     """The claims as a table for reading."""
     columns = ["statement", "rule", "published", "ours", "status"]
-    table = pd.DataFrame([asdict(claim) for claim in claims], columns=columns)
-    table["status"] = [status.replace("_", " ") for status in table["status"]]
+    table = pd.DataFrame([asdict(claim) | {"status": claim.outcome} for claim in claims], columns=columns)
     return table.dropna(axis="columns", how="all").fillna("–")

@@ -54,3 +54,9 @@ def mean_table(records: Any, by: str | list[str], *, unit: str = "run") -> pd.Da
         for names, group in means.groupby(labels, sort=False)
         for metric in group
     )
+
+
+def least(*estimates: Estimate) -> Estimate:
+    """An estimate that is above a limit only if all of these are, for a claim with several conditions."""
+    missing = [one for one in estimates if one.status != "ok"]
+    return missing[0] if missing else Estimate(*np.min([one[:3] for one in estimates], axis=0))

@@ -17,6 +17,7 @@ from nbformat import NotebookNode
 
 from ulib.errors import UlibError
 from ulib.files import write_atomically
+from ulib.report.claims import STATUSES
 from ulib.studies import catalog
 from ulib.studies.catalog import STUDIES, title
 from ulib.studies.edition import Outcome
@@ -90,7 +91,7 @@ def claims_page(published: list[Outcome], current: list[Outcome], *, only_contra
         "claims.html"
     )
     # A blank line would end the HTML block in Markdown.
-    table = template.render(runs=runs, studies=studies, titles=titles, missing=missing)
+    table = template.render(runs=runs, studies=studies, titles=titles, missing=missing, statuses=STATUSES)
     return re.sub(r"\s*\n\s*", "\n", table).strip() + "\n"
 
 

@@ -126,10 +126,28 @@ def _lira(
     (fitted, answers), _ = standardise(fitted, evidence.unlearned)
     cells = _moments(evidence, _only(evidence, fitted, *trained), _only(evidence, fitted, OUT))
     inside, outside = (
-        offline.gaussian_log_density(answers, mean, offline.deviations(variance, len(fitted), per_example))
+        offline.gaussian_log_density(answers, mean, offline.variances(variance, len(fitted), per_example))
         for mean, variance in cells
     )
     return decisions_on(evidence, inside - outside)
+
+
+def update_log_ratios(evidence: Evidence) -> np.ndarray:
+    """LiRA on the pair of signals before and after, and on the one before alone: `[2, models, examples]`.
+
+    The pair's Gaussian is that of the signal before, times that of the change given that signal.
+    """
+    (before, after), _ = standardise(_only(evidence, evidence.original, OUT, FORGET), evidence.unlearned)
+    cells = [_only(evidence, x, role) for role in (FORGET, OUT) for x in (before, after - before, after)]
+    densities = []
+    for side in np.split(_moments(evidence, *cells), 2):
+        (start, shift, _), (first, change, second) = side[:, 0], offline.variances(side[:, 1], len(before))
+        slope = (second - first - change) / 2 / first.clip(min=FLOOR**2)
+        alone = offline.gaussian_log_density(before, start, first)
+        expected = shift + slope * (before - start)
+        given = offline.gaussian_log_density(after - before, expected, change - slope**2 * first)
+        densities.append(np.stack([alone + given, alone]))
+    return densities[0] - densities[1]
 
 
 def _lira_offline(evidence: Evidence, two_sided: bool = False, per_example: bool | None = None) -> Decisions:

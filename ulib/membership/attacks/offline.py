@@ -12,15 +12,15 @@ from ulib.membership.attacks.holdout import FEWEST, FLOOR, MissingInput, standar
 PER_EXAMPLE_FROM = 64  # with fewer models, an example's own variance is too noisy to help
 
 
-def deviations(variance: np.ndarray, models: int, per_example: bool | None) -> np.ndarray:
-    """LiRA's σ from variances whose last axis is the examples: each one's own, or the root of their mean."""
-    if not (models >= PER_EXAMPLE_FROM if per_example is None else per_example):
-        variance = np.nanmean(variance, axis=-1, keepdims=True)
-    return np.sqrt(variance).clip(min=FLOOR)
+def variances(variance: np.ndarray, models: int, per_example: bool | None = None) -> np.ndarray:
+    """LiRA's σ² from variances whose last axis is the examples: each one's own, or their mean."""
+    own = models >= PER_EXAMPLE_FROM if per_example is None else per_example
+    return variance if own else np.nanmean(variance, axis=-1, keepdims=True)
 
 
-def gaussian_log_density(values: np.ndarray, mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
-    """log N(values; mean, deviation²)."""
+def gaussian_log_density(values: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """log N(values; mean, variance), with a floor under the deviation."""
+    deviation = np.sqrt(variance.clip(min=FLOOR**2))
     return -0.5 * ((values - mean) / deviation) ** 2 - np.log(deviation * np.sqrt(2 * np.pi))
 
 
@@ -34,12 +34,12 @@ def surprise(
     """Offline LiRA's scores, and the one that half of the references exceed. `moments` fits μ and σ²."""
     (out, audited), unit = standardise(reference, signals)
     mean, variance = moments(out)
-    deviation = deviations(variance, len(out), per_example)
+    deviation = np.sqrt(variances(variance, len(out), per_example)).clip(min=FLOOR)
     if not two_sided:
         return log_ndtr((audited - mean) / deviation), float(np.log(0.5))
     typical = np.nanmedian(deviation)
-    quartile = gaussian_log_density(0.6745 * typical, np.zeros(()), typical)
-    return np.log(unit) - gaussian_log_density(audited, mean, deviation), float(np.log(unit) - quartile)
+    quartile = gaussian_log_density(0.6745 * typical, np.zeros(()), np.asarray(typical**2))
+    return np.log(unit) - gaussian_log_density(audited, mean, deviation**2), float(np.log(unit) - quartile)
 
 
 def offline_lira(

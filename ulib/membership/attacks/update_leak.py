@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from ulib.errors import unknown
-from ulib.membership.attacks.games import decisions_on
+from ulib.membership.attacks.games import decisions_on, update_log_ratios
 from ulib.membership.attacks.holdout import MissingInput, group_codes
 from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import FORGET, OUT, Evidence
 from ulib.report import Estimate
 
 FEATURES = ("concat", "sorted_concat", "difference", "sorted_difference", "distance")
-MODELS = ("logistic", "tree", "forest", "mlp")
+MODELS = ("logistic", "tree", "forest", "mlp", "lira")
 _FEWEST, _MOST = 10, 2000  # training rows of each class
 
 
@@ -66,16 +67,22 @@ def update_leakage(
     Models and examples are each split in two, and every quarter is scored by an attack trained on the
     opposite one, on at most 2,000 rows of each class. Retrain is no null here: the deletion is the signal.
 
+    With `model="lira"` the attack is per example instead: a Gaussian on the pair of signals, fitted on other
+    groups of models as in `lira_online`. Its baseline is LiRA on the original, so calibration is no gain.
+
     Args:
-        evidence: It needs `original_probs` and `unlearned_probs`.
+        evidence: Except for `lira`, it needs `original_probs` and `unlearned_probs`.
         feature: `concat` (P, Q), `difference` P − Q, `sorted_concat` or `sorted_difference` (both in the
             order that sorts P), or `distance` ‖P − Q‖.
-        model: `logistic`, `tree` (10 leaves), or the slower `forest` (500 trees) and `mlp` (100 units).
+        model: `logistic`, `tree` (10 leaves), `lira`, or the slower `forest` (500 trees) and `mlp` (100
+            units).
         seed: For the split, the rows drawn and the attack model.
     """
     for kind, name, choices in (("feature", feature, FEATURES), ("attack model", model, MODELS)):
         if name not in choices:
             raise unknown(kind, name, choices)
+    if model == "lira":
+        return UpdateLeak(*(decisions_on(evidence, expit(x), 0.5) for x in update_log_ratios(evidence)))
     before, after = evidence.original_probs, evidence.unlearned_probs
     if before is None or after is None:
         raise MissingInput(

@@ -34,6 +34,7 @@ def report_records(
         "training data. One record in a hundred is flagged by chance."
     ]
     shown = {CONTROL: control["lira_offline"], **games}
+    shown["rmia_offline"] = shown.pop("rmia")  # no reference trained on a record
     if before is None:
         notes.append(
             "Update leakage was not tested: it needs `before`. The control is a model trained here on retain "
