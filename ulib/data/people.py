@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from ulib.data.tables import find_column, read_table
-from ulib.errors import UlibError
+from ulib.data.texts import is_texts, text_rows
+from ulib.errors import UlibError, check_whole
 
 
 def take_group(parts: Mapping[str, Any], group: Any) -> tuple[Mapping[str, Any], Any]:
@@ -18,6 +19,9 @@ def take_group(parts: Mapping[str, Any], group: Any) -> tuple[Mapping[str, Any],
         return parts, group
     rest, columns = {}, {}
     for name, part in parts.items():
+        part = (
+            pd.DataFrame(text_rows(part, name)) if is_texts(part) and not hasattr(part, "columns") else part
+        )
         part = read_table(part) if isinstance(part, str | os.PathLike) else part
         paired = isinstance(part, tuple | list) and len(part) == 2
         table = part[0] if paired else part
@@ -34,6 +38,9 @@ def take_group(parts: Mapping[str, Any], group: Any) -> tuple[Mapping[str, Any],
 
 def people_of(group: Any, sizes: Mapping[str, int]) -> np.ndarray:
     """A name for each row of the parts in turn. `group` has an array for each part, or one for all."""
+    if isinstance(group, int):
+        check_whole("group", group, 1)
+        group = {name: [f"{name} {row // group + 1}" for row in range(size)] for name, size in sizes.items()}
     if not isinstance(group, Mapping):
         order = [name for name in ("retain", "forget", "unseen") if name in sizes] or [*sizes]
         whole = _names(group, sum(sizes.values()), " then ".join(order))

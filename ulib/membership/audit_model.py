@@ -19,16 +19,17 @@ from ulib.membership.report.one_model import record_table, report_records
 from ulib.membership.setting import Setting
 from ulib.membership.verdict import Limits
 from ulib.report import Report, mean_interval
-from ulib.tasks import Task
+from ulib.tasks import Task, reads_text
+from ulib.tasks.checkpoint import CheckpointTask
 from ulib.tasks.estimator import is_estimator
 from ulib.tasks.task import Options
 
-_FEWEST_REFERENCES, _FEWEST_UNSEEN = 4, 20
+_REFERENCES, _FEWEST_REFERENCES, _FEWEST_UNSEEN = 16, 4, 20
 
 
 def audit_model(
     model: Any,
-    model_factory: Callable[[], Any] | None = None,
+    model_factory: Callable[[], Any] | str | None = None,
     *,
     retain: Any,
     forget: Any,
@@ -36,12 +37,17 @@ def audit_model(
     before: Any = None,
     names: Sequence[Any] | None = None,
     classes: Sequence[Any] | None = None,
-    references: int | Sequence[Any] = 16,
+    references: int | Sequence[Any] = _REFERENCES,
+    retrained: Any = None,
     train: Train | None = None,
     epochs: int | None = None,
     lr: float | None = None,
     batch_size: int = 64,
     group: Any = None,
+    tokenizer: Any = None,
+    template: str | None = None,
+    system: str | None = None,
+    window: int | None = None,
     task: type[Task] | None = None,
     clean_start: bool = False,
     cache_key: Any = None,
@@ -60,12 +66,17 @@ def audit_model(
     PASS, which takes at least 200 records and usually a thousand. The other arguments are as for
     `ulib.audit`.
 
+    Given a list of `references`, or texts and no `model_factory`, it trains nothing. The model's scores are
+    then regressed on the references', and a split that can be told apart without the model is not accused.
+
     Args:
-        model: The classifier to audit: a network, a fitted estimator, a function that returns probabilities,
-            or a URL as for `ulib.fuzz`. It is not changed.
+        model: A network, a fitted estimator, a function that returns probabilities, or a URL as for
+            `ulib.fuzz`. It is not changed. A causal language model or a PEFT adapter may also be a folder or
+            a hub name, as may `before` and each reference.
         model_factory: Builds a fresh model like it; by default an estimator's clone. The closer `train` is to
             how `model` was trained, the stronger the attacks.
-        retain: The examples it still may know: `(x, y)` or a torch `Dataset`, like the next two.
+        retain: The examples it still may know: `(x, y)` or a torch `Dataset`, like the next two. For a
+            language model: strings, question-and-answer pairs, or a file or table of them.
         forget: The records it should have forgotten.
         unseen: Examples like those in `forget` that it was never trained or tuned on.
         before: The model before unlearning. It serves as the control, and gives update leakage.
@@ -76,7 +87,13 @@ def audit_model(
         references: How many reference models to train; or a list of models that saw neither `forget` nor
             `unseen`, and then nothing is trained and `model_factory` is not needed.
         group: Whose each row is: a column's name, an array for each of `retain`, `forget` and `unseen` in a
-            dictionary, or one array for the three in that order.
+            dictionary, or one array for the three in that order. A number makes each run of that many rows
+            one person, as 20 does for the authors of TOFU.
+        retrained: A further reference, which was trained on `retain`. One in the list is usually recognised.
+        tokenizer: For language models that were saved without one: a tokenizer, a folder or a hub name.
+        template: All that precedes an answer, with `{question}` in it. By default the chat template, if any.
+        system: The system prompt that training used.
+        window: The most tokens that a language model reads at once; by default 2,048.
 
     Returns:
         A report whose `details["Records"]` has one row for each record in `forget`, the most exposed first.
@@ -92,11 +109,17 @@ def audit_model(
         'LEAK'
     """
     limits = Limits(auc_margin=auc_margin, max_tpr=max_tpr, accuracy_margin=accuracy_margin)
+    parts = {"forget": forget, "retain": retain, "unseen": unseen}
+    texts = reads_text(model, parts)
+    if references == _REFERENCES and (retrained is not None or (texts and model_factory is None)):
+        references = []
     if model_factory is None and is_estimator(model):
         model_factory = model  # the task clones it
-    if isinstance(references, list | tuple) and model_factory is None:
-        model_factory = partial(_copy, model)  # only to find out what the model takes and gives
-    elif model_factory is None:
+    if isinstance(references, list | tuple):
+        task = task or (CheckpointTask if texts else None)
+        if model_factory is None:
+            model_factory = partial(_copy, model)  # only to find out what the model takes and gives
+    elif model_factory is None or retrained is not None:
         raise UlibError(
             "Give model_factory, so that reference models can be trained, or references=[...], a list of "
             "models that never saw forget or unseen."
@@ -111,8 +134,11 @@ def audit_model(
         classes=classes,
         clean_start=clean_start,
         cache_key=cache_key,
+        tokenizer=tokenizer,
+        template=template,
+        system=system,
+        window=window,
     )
-    parts = {"forget": forget, "retain": retain, "unseen": unseen}
     setting = Setting(
         task, model_factory, parts, options, limits, Compute.choose(device, workers, scheduler), seed, group
     )
@@ -153,7 +179,7 @@ def audit_model(
             "examples from the classes of the listed records."
         )
     if isinstance(references, list | tuple):
-        return audit_against(setting, model, before, references, (listed, kept, never), known)
+        return audit_against(setting, model, before, references, retrained, (listed, kept, never), known)
     return _train_references(setting, model, before, references, (listed, kept, never), known)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy.stats import norm
 
 from ulib.fleet.store import Arrays
@@ -18,7 +19,7 @@ from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule, Ruling, fold
 FORGET, UNSEEN, RETAIN, REPEAT = 1, 0, 2, -1
 _TEXT_SCORES = ("loss", "min_k_plus", "exact_memorisation")
 _WIDER = norm.isf(0.025 / 6) / norm.isf(0.025)  # a 95% interval, for one of six tests
-_FEWEST_PAIRED = 10
+_FEWEST = 10  # independent units a side, below which an interval says little
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +29,14 @@ class Split:
     Attributes:
         side: `FORGET`, `UNSEEN`, `RETAIN` or `REPEAT` for each example.
         texts: The examples, if they are texts.
+        person: The author, document or person of each, where known.
     """
 
     side: np.ndarray
     references: Mapping[str, Arrays]
     limits: Limits
     texts: Sequence[str] | None = None
+    person: np.ndarray | None = None
     members: int = FORGET
 
     @property
@@ -41,11 +44,20 @@ class Split:
         """The readings that the verdict rests on. Each of those of a text misleads alone."""
         return ("signal",) if self.texts is None else _TEXT_SCORES
 
+    @property
+    def units(self) -> tuple[int, int]:
+        return self.game(np.zeros(len(self.side))).units
+
     def game(self, scores: np.ndarray, against: int = UNSEEN) -> Decisions:
-        return Decisions(scores, np.select([self.side == self.members, self.side == against], [1, 0], -1))
+        return Decisions(
+            scores,
+            np.select([self.side == self.members, self.side == against], [1, 0], -1),
+            person=self.person,
+        )
 
     def mean(self, values: np.ndarray, side: int) -> Estimate:
-        return mean_interval(values[self.side == side])
+        values = np.where(self.side == side, values, np.nan)
+        return mean_interval(values if self.person is None else pd.Series(values).groupby(self.person).mean())
 
     def residuals(self, reading: Arrays, score: str) -> np.ndarray:
         """What is left of a score once the references' mean of it, and a text's length, have explained it.
@@ -77,7 +89,9 @@ class Split:
         games = {name: self.game(reading["signal"]) for name, reading in self.references.items()}
         found = {name: (game, "auc" in _accusations("", game, self.limits)) for name, game in games.items()}
         if self.texts is not None:
-            scores, chance = bag_of_words(self.texts, self.side == self.members, self.side == UNSEEN)
+            scores, chance = bag_of_words(
+                self.texts, self.side == self.members, self.side == UNSEEN, self.person
+            )
             game = self.game(scores)
             found["bag_of_words"] = game, chance < 0.01 and game.auc().low > 0.5 + self.limits.auc_margin
         return found
@@ -131,7 +145,7 @@ def judge(
     )
     blind = "; ".join(f"{name} {game.auc():.3f}" for name, (game, _) in split.blind.items())
     rules = [Rule.check("blind_guard", "no blind attack above chance", blind, not split.shifted, unfair)]
-    listed, unsure = int((split.side == FORGET).sum()), "" if split.shifted else _ruled_out(split, games)
+    listed, unsure = split.units[0], "" if split.shifted else _ruled_out(split, games)
     for name, game in games.items():
         outcome, reason = MET if limits.place(game) == "inside" else UNDECIDED, unsure
         if not split.shifted and (direction := split.direction(game)):
@@ -140,7 +154,7 @@ def judge(
             if direction == "less":
                 reason += " Pushing examples down too far gives them away too."
         rules.append(Rule(name, str(limits), headline(game), outcome, reason, accuses=True))
-    for name in retrained if listed >= _FEWEST_PAIRED else ():
+    for name in retrained if min(split.units) >= _FEWEST else ():
         rules += [_paired(split, model, name, score) for score in split.scores]
     enough = Rule.check(
         "records", f"at least {FEWEST_RECORDS}", str(listed), listed >= FEWEST_RECORDS, unsure
@@ -193,16 +207,14 @@ def _undamaged(split: Split, model: Arrays, peers: Sequence[Arrays]) -> Rule:
 
 def _ruled_out(split: Split, games: Mapping[str, Decisions]) -> str:
     aucs, tprs = [game.auc() for game in games.values()], [game.tpr(0.01) for game in games.values()]
-    exposed = (
-        f", and more than {max(tpr.high for tpr in tprs):.0%} exposed at 1% FPR"
-        if tprs[0].status == "ok"
-        else ""
-    )
+    leak = f"an AUC above {max(auc.high for auc in aucs):.2f} or below {min(auc.low for auc in aucs):.2f}"
+    if tprs[0].status == "ok":
+        leak += f", and over {max(tpr.high for tpr in tprs):.0%} of forget being caught at 1% FPR"
+    (listed, unseen), units = split.units, "examples" if split.person is None else "people or documents"
     return (
-        f"With {(split.side == FORGET).sum():,} examples in forget and {(split.side == UNSEEN).sum():,} in "
-        f"unseen, the audit rules out an AUC above {max(auc.high for auc in aucs):.2f} or below "
-        f"{min(auc.low for auc in aucs):.2f}{exposed}. That is not inside the limits ({split.limits}). If "
-        f"nothing leaks, PASS takes about {examples_to_pass(split.limits):,} independent examples in each."
+        f"With {listed:,} {units} in forget and {unseen:,} in unseen, the audit rules out "
+        f"{leak if min(split.units) >= _FEWEST else 'no leak at all'}. PASS needs {split.limits}. If nothing "
+        f"leaks, that takes about {examples_to_pass(split.limits):,} independent examples in each."
     )
 
 

@@ -137,14 +137,7 @@ class ClassifierTask(NetworkTask):
 
     def _suited(self, x: Tensor) -> Tensor:
         """`x` in the type that the model takes, for which any lazy layers are then sized."""
-        model, second = self.build(), self.build(1)
-        if {id(weight) for weight in model.parameters() if weight.requires_grad} & set(
-            map(id, second.parameters())
-        ):
-            raise UlibError(
-                "model_factory returns the same weights each time, so every model would carry on from the "
-                "last. Build the layers inside it, as in `lambda: Net()`, or return a `copy.deepcopy`."
-            )
+        model = self.build_distinct()
         dtype = next((weight.dtype for weight in model.parameters()), torch.float32)
         if not x.is_floating_point() and any(
             isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in model.modules()

@@ -40,6 +40,17 @@ class NetworkTask(Task):
             )
         return model
 
+    def build_distinct(self) -> nn.Module:
+        model, second = self.build(), self.build(1)
+        if {id(weight) for weight in model.parameters() if weight.requires_grad} & set(
+            map(id, second.parameters())
+        ):
+            raise UlibError(
+                "model_factory returns the same weights each time, so every model would carry on from the "
+                "last. Build the layers inside it, as in `lambda: Net()`, or return a `copy.deepcopy`."
+            )
+        return model
+
     def fleet(self, rows: int, validation: np.ndarray, compute: Compute, *, stack: bool = True) -> Fleet:
         if (train := self.options.train) is not None and not isinstance(train, Recipe | TextRecipe):
             for name in self._given().keys() - self._taken().keys():

@@ -30,6 +30,10 @@ class Options:
     classes: Sequence[Any] | None = None
     clean_start: bool = False
     cache_key: Any = None
+    tokenizer: Any = None
+    template: str | None = None
+    system: str | None = None
+    window: int | None = None
 
 
 class Task:
@@ -97,6 +101,10 @@ class Task:
         y[rows] = present[(torch.searchsorted(present, y[rows]) + shift) % len(present)]
         task.data = replace(self.data, y=y)
         return task
+
+    def suited(self, method: Method) -> Method:
+        """`method` with any settings that these data dictate."""
+        return method
 
     def fleet(self, rows: int, validation: np.ndarray, compute: Compute, *, stack: bool = True) -> Any:
         """What trains and unlearns this task's models, each on about `rows` examples."""

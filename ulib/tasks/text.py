@@ -1,38 +1,103 @@
-"""Causal language models."""
+"""Causal language models that an audit trains."""
 
+import copy
+import os
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from ulib.data.dataset import Dataset
+from ulib.data.text import PADDING
+from ulib.data.texts import Text, is_texts, read_texts
 from ulib.errors import UlibError
-from ulib.fleet import TextRecipe, read_span
+from ulib.fleet import Method, TextRecipe, read_span
 from ulib.fleet.jobs import Read, Train
+from ulib.fleet.models.checkpoint import Encoder, causal_model, check_causal, tokenizer_of, window_of
+from ulib.fleet.models.recall import check_tokens, windows
+from ulib.fleet.store import Arrays
 from ulib.tasks.network import NetworkTask
 from ulib.unlearning.catalogue import TEXT
 
+_WINDOW = 128
+
 
 class TextTask(NetworkTask):
-    """A model that predicts each next token of the passages of `load_text`."""
+    """A model that predicts each next token: of strings, of answers, or of the passages of `load_text`."""
 
     signal, methods = "log_prob", TEXT
+    _span: int | None = 7  # of a passage; a string or an answer is scored and forgotten whole
 
     def default_training(self, rows: int) -> tuple[Train, str]:
         recipe = replace(TextRecipe(epochs=5), **self._given())
         return recipe, f"AdamW at {recipe.lr:g} with linear decay, for {recipe.epochs} epochs"
 
     def read_outputs(self) -> Read:
-        return read_span
+        return partial(read_span, span=self._span)
 
-    def planted(self, rows: np.ndarray, seed: int) -> Self | None:
-        return None
+    def reading(self, model: Any, rows: np.ndarray, device: str) -> Arrays:
+        return super().reading(causal_model(model), rows, device)
+
+    def suited(self, method: Method) -> Method:
+        return (
+            method.using(span=None)
+            if method.builtin and "span" in method.settings and not self._span
+            else method
+        )
+
+    def planted(self, rows: np.ndarray, seed: int) -> Self:
+        """Each canary's scored tokens are drawn at random from the distinct tokens of all the texts."""
+        x, y, task = self.data.x.clone(), self.data.y.clone(), copy.copy(self)
+        tokens, scored = y[y != PADDING].unique(), y[rows] != PADDING
+        if self._span:
+            scored &= scored.flip(1).cumsum(1).flip(1) <= self._span
+        y[rows] = torch.where(
+            scored, tokens[np.random.default_rng(seed).integers(len(tokens), size=scored.shape)], y[rows]
+        )
+        if not x.is_floating_point():  # a frozen trunk's states stay as they are
+            x[rows, 1:] = torch.where(scored[:, :-1], y[rows, :-1], x[rows, 1:])
+        task.data = replace(self.data, x=x, y=y)
+        return task
 
     def _join(self, parts: Mapping[str, Any]) -> tuple[Dataset, list[int]]:
-        sets = list(parts.values())
+        if any(map(is_texts, sets := list(parts.values()))):
+            sets = [read_texts(part, name) for name, part in parts.items()]
+            return self._tokenised([text for one in sets for text in one]), [len(one) for one in sets]
         if not all(isinstance(one, Dataset) and one.y.shape[1:] == sets[0].y.shape[1:] for one in sets):
-            raise UlibError("Give passages of one length, as load_text returns them.")
+            raise UlibError(
+                "Give strings, question-and-answer pairs, or passages of one length from load_text."
+            )
         x, y = torch.cat([one.x for one in sets]), torch.cat([one.y for one in sets])
         return replace(sets[0], x=x, y=y), [len(one) for one in sets]
+
+    def _tokenised(self, texts: list[Text]) -> Dataset:
+        named, options, self._span = isinstance(source := self.factory, str | os.PathLike), self.options, None
+        if named:
+            self.factory = partial(causal_model, os.fspath(source))
+        model = self.build() if named else self.build_distinct()
+        check_causal(model.eval(), source if named else "The model")
+        encode = Encoder(
+            tokenizer_of(source if named else model, options.tokenizer), options.template, options.system
+        )
+        encoded, window = [encode(text) for text in texts], window_of(model, options.window or _WINDOW)
+        check_tokens(model, encoded)
+        if long := sum(len(tokens) > window for tokens, _ in encoded):
+            self.notes.append(
+                f"{long:,} texts were cut to {window:,} tokens. To train on more of them, raise `window`."
+            )
+        x: list[Tensor] = []
+        y: list[Tensor] = []
+        for tokens, first in (next(windows(*one, window)) for one in encoded):
+            x.append(
+                torch.tensor(tokens)
+            )  # with its last token, so that texts that end differently are distinct
+            y.append(torch.tensor([PADDING] * (first - 1) + tokens[first:] + [PADDING]))
+        self.notes.append(
+            "Whatever the starting model already knows of these texts is invisible to this audit."
+        )
+        return Dataset("texts", pad_sequence(x, True), pad_sequence(y, True, PADDING))

@@ -115,6 +115,7 @@ def text_method(unlearn: str | Callable[..., Any], **settings: Any) -> Method:
     `ga_gdr`) shape the objective. `tune` looks for `lr` within a factor of four.
 
     The settings are for these three alone. `identity`, `retrain` and your own function are as in `method`.
+    Strings and answers are forgotten whole, whatever `span` is.
     """
     if (found := look_up(unlearn, TEXT)).function is not text.forget_spans:
         return checked(found)

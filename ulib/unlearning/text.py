@@ -5,6 +5,7 @@ from itertools import chain, repeat
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from ulib.data.text import PADDING
 from ulib.errors import UlibError
 from ulib.fleet.loader import Loader
 from ulib.fleet.models.text import TextRecipe, adamw, linear_decay, span_log_probs, token_loss
@@ -25,7 +26,7 @@ def forget_spans(
     *,
     beta: float,
     retain_weight: float,
-    span: int,
+    span: int | None,
     lr: float,
     epochs: int,
     batch_size: int,
@@ -41,7 +42,7 @@ def forget_spans(
     def loss(x: Tensor, y: Tensor) -> Tensor:
         log_probs = span_log_probs(model(x), y, span)
         if original is None:
-            value = log_probs.mean()
+            value = log_probs.mean() if span else log_probs.sum() / (y != PADDING).sum()
         else:
             value = npo_loss(log_probs, span_log_probs(original(x), y, span), beta)
         if retain_weight:

@@ -6,6 +6,7 @@ Each maps a batch to logits `[batch, positions, tokens]`, and a label is the tok
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,6 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, linear, scaled_dot_product_attention
 
 from ulib.data.dataset import Dataset
-from ulib.data.hub import from_pretrained
 from ulib.data.text import PADDING, TINY
 from ulib.errors import UlibError
 from ulib.fleet.caching import cached_map
@@ -21,6 +21,8 @@ from ulib.fleet.compute import Compute
 from ulib.fleet.fingerprint import fingerprint
 from ulib.fleet.jobs import clock
 from ulib.fleet.loader import Loader
+from ulib.fleet.models.checkpoint import causal_model, check_causal
+from ulib.fleet.readings import output_tensor
 from ulib.fleet.store import Arrays
 from ulib.fleet.training import descend, trainable
 from ulib.report import Work
@@ -28,33 +30,38 @@ from ulib.report import Work
 _CHUNK = 64  # passages that go through a frozen trunk at once
 
 
-def last(values: Tensor, labels: Tensor, span: int) -> Tensor:
+def last(values: Tensor, labels: Tensor, span: int | None) -> Tensor:
     """`values` at each row's last `span` labels, counted from its true length and not from the padding."""
-    if labels.shape[1] == span:
+    if span is None or labels.shape[1] == span:
         return values
     ends = (labels != PADDING).sum(1, keepdim=True)
     rows = torch.arange(len(labels), device=labels.device)[:, None]
     return values[rows, ends + torch.arange(-span, 0, device=labels.device)]
 
 
-def span_log_probs(logits: Tensor, labels: Tensor, span: int) -> Tensor:
-    """The log-probability of each of the last `span` tokens given its true prefix, `[batch, span]`."""
-    logits, labels = last(logits, labels, span), last(labels, labels, span)
-    return logits.float().log_softmax(2).gather(2, labels[..., None])[..., 0]
+def span_log_probs(outputs: Any, labels: Tensor, span: int | None) -> Tensor:
+    """The log-probability of each of the last `span` tokens given its true prefix, `[batch, span]`.
+
+    Without a span it is that of every label, and 0 for padding.
+    """
+    logits, labels = last(output_tensor(outputs), labels, span), last(labels, labels, span)
+    log_probs = logits.float().log_softmax(2).gather(2, labels.clamp(min=0)[..., None])[..., 0]
+    return log_probs.masked_fill(labels == PADDING, 0)
 
 
-def token_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    return cross_entropy(logits.flatten(0, 1), labels.flatten(), ignore_index=PADDING)
+def token_loss(outputs: Any, labels: Tensor) -> Tensor:
+    return cross_entropy(output_tensor(outputs).flatten(0, 1), labels.flatten(), ignore_index=PADDING)
 
 
-def read_span(logits: Tensor, labels: Tensor, *, span: int = 7) -> dict[str, Tensor]:
-    """Of each passage's last `span` tokens: their mean log-probability (`signal`), and the share that the
-    model ranks first (`correct`). Give it to an `Experiment` as `read`."""
-    _check_span(labels, span)
-    logits, labels = last(logits, labels, span), last(labels, labels, span)
+def read_span(logits: Tensor, labels: Tensor, *, span: int | None = 7) -> dict[str, Tensor]:
+    """Of each passage's last `span` tokens, or with None all: their mean log-probability (`signal`), and the
+    share that the model ranks first (`correct`). Give it to an `Experiment` as `read`."""
+    _check_span(labels, span or 1)
+    logits, labels = last(output_tensor(logits), labels, span), last(labels, labels, span)
+    counts = (labels != PADDING).sum(1)
     return {
-        "signal": span_log_probs(logits, labels, span).mean(1),
-        "correct": (logits.max(2).indices == labels).float().mean(1),
+        "signal": span_log_probs(logits, labels, span).sum(1) / counts,
+        "correct": (logits.max(2).indices == labels).sum(1) / counts,
     }
 
 
@@ -123,17 +130,10 @@ class Whole(nn.Module):
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        self.body = from_pretrained("AutoModelForCausalLM", name)
+        self.body = causal_model(name)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.body(input_ids=x, use_cache=False).logits
-
-
-def _whole_with_lasting_key(name: str) -> Whole:
-    model = Whole(name)
-    # transformers keeps a hash() here, which differs in each process, and so would every stored model's key.
-    getattr(model.body.generation_config, "__dict__", {}).pop("_original_object_hash", None)
-    return model
 
 
 class Adapter(nn.Module):
@@ -182,7 +182,7 @@ class LanguageModel:
 
     def __init__(self, name: str, passages: Dataset, *, span: int = 7, whole: bool = False) -> None:
         self.frozen, self._passages = name != TINY and not whole, passages
-        self.factory: Callable[[], nn.Module] = partial(_whole_with_lasting_key, name)
+        self.factory: Callable[[], nn.Module] = partial(Whole, name)
         if name == TINY:
             self.factory = partial(TinyTransformer, len(passages.classes), passages.x.shape[1])
             return
@@ -233,9 +233,7 @@ def _check(model: Whole, name: str, passages: Dataset) -> None:
         raise UlibError(f"{name} reads at most {most} tokens. Lower length.")
     if int(passages.y.max()) >= model.body.get_input_embeddings().num_embeddings:
         raise UlibError(f"These passages have tokens that {name} lacks. Give load_text the same model.")
-    first = model(torch.tensor([[5, 6], [5, 7]]))[:, 0].log_softmax(1)
-    if not torch.allclose(first[0], first[1], atol=0.01):
-        raise UlibError(f"{name} sees the tokens that it should predict. Choose a causal language model.")
+    check_causal(model, name)
 
 
 def _frozen(output: nn.Linear, tokens: Tensor, states: Tensor) -> dict[str, Tensor]:

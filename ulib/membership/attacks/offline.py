@@ -87,7 +87,7 @@ def log_probability(values: np.ndarray, signal: str) -> np.ndarray:
     """log p of the true class, never −∞."""
     if signal not in ("logit", "log_prob"):
         raise MissingInput("it needs probabilities, so the signal must be declared as logit or log_prob.")
-    return (log_expit(values) if signal == "logit" else values).clip(-1e300, 0)
+    return (log_expit(values) if signal == "logit" else values).astype(float).clip(-1e300, 0)
 
 
 def offline_marginal(mean_out: np.ndarray, a: float) -> np.ndarray:

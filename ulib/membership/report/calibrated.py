@@ -12,6 +12,7 @@ from ulib.membership.calibrated import FORGET, RETAIN, UNSEEN, Split, control, j
 from ulib.membership.report.figures import draw_intervals
 from ulib.membership.verdict import CONTROL
 from ulib.report import Picture, Report, plot_intervals
+from ulib.report.verdict import RULES
 
 _LOSSES = ("loss", "zlib", "reference", "min_k", "min_k_plus")  # as published, lower means member
 _ATTACKS = (*_LOSSES, "exact_memorisation", "extraction_strength")
@@ -48,7 +49,9 @@ def report_calibrated(
             if (mean := split.mean(values, side)).status == "ok":
                 rows.append(mean.row(name.replace("correct", "accuracy"), method="model", part=part))
     notes = [
-        f"{name} counts as retrained without forget, so the model is compared with it." for name in retrained
+        f"{name} counts as retrained, since it knows retain and not forget."
+        for name in retrained
+        if name.startswith("reference")
     ]
     if before is None:
         notes.append(
@@ -73,7 +76,7 @@ def report_calibrated(
         verdict=verdict.verdict,
         reasons=verdict.reasons,
         notes=notes,
-        details={"Records": _records(split, model, published, known), "Rules of the verdict": verdict.rules},
+        details={"Records": _records(split, model, published, known), RULES: verdict.rules},
         pictures=pictures,
     )
 
