@@ -113,8 +113,9 @@ def benchmark(device: str) -> bool:
 
     agreed, images = True, stand_in()
     for name in [*suite.WORKLOADS, "scaling"]:
+        rounds = 3 if name in ("attack", "epsilon") else 1  # a kernel's first round may compile it
         try:
-            report = suite.benchmark(device=device, only=[name], rounds=1, images=images)
+            report = suite.benchmark(device=device, only=[name], rounds=rounds, images=images)
         except Exception:
             traceback.print_exc()
             agreed = False

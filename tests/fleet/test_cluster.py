@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 from unittest.mock import AsyncMock, Mock
 
 import numpy as np
@@ -83,6 +84,17 @@ def results_agree_with_the_local_run(compute, monkeypatch, tmp_path):
     assert stored(tmp_path / "there").keys() == {
         tmp_path / "there" / path.relative_to(tmp_path / "here") for path in stored(tmp_path / "here")
     }
+
+
+def a_training_is_rehearsed_where_it_runs(compute):
+    def train(model, loader):
+        with Path("rehearsed").open("a") as log:
+            log.write("once ")
+        return Recipe(epochs=1)(model, loader)
+
+    data = Dataset("ramp", torch.arange(200.0).view(100, 2) / 200, torch.arange(100) % 2, ("a", "b"))
+    assert Fleet(data, model_factory("mlp", data), train, compute=compute)._key.durable
+    assert [log.read_text() for log in Path().glob("*/rehearsed")] == ["once once "]
 
 
 def data_is_sent_once(compute, monkeypatch):
@@ -213,6 +225,7 @@ def test_a_cluster_from_start_to_collapse(monkeypatch, tmp_path):
                 compute = Compute.choose(scheduler=address)
                 assert compute == Compute("cpu", 2, address)
                 results_agree_with_the_local_run(compute, monkeypatch, tmp_path)
+                a_training_is_rehearsed_where_it_runs(compute)
                 data_is_sent_once(compute, monkeypatch)
                 threads_of_a_worker_do_not_share_seeds(compute)
                 errors_of_jobs_arrive_as_they_are(compute)

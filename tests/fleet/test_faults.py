@@ -11,9 +11,11 @@ import psutil
 import pytest
 import torch
 from torch import nn
+from typer.testing import CliRunner
 
 import ulib
 from ulib import UlibError
+from ulib.cli import app
 from ulib.data import Dataset
 from ulib.fleet import Compute, Fleet, Recipe, Shadow, model_factory
 from ulib.fleet.models import vision
@@ -81,6 +83,13 @@ def test_mps_must_be_asked_for(auto, monkeypatch):
     assert (Compute.choose().device, Compute.choose("mps").device) == ("cpu", "mps")
 
 
+@pytest.mark.parametrize("scale", ["laptop", "paper"])
+def test_paper_scale_on_a_cpu_is_warned_of(scale, monkeypatch):
+    monkeypatch.setattr("ulib.studies.run.dry_run", lambda *_, **__: "")
+    result = CliRunner().invoke(app, ["run", "vision_benchmarks", "--scale", scale, "--dry-run"])
+    assert result.exit_code == 0 and ("will run on the CPU" in result.output) == (scale == "paper")
+
+
 def test_a_gpu_that_cannot_compute_is_not_the_default(auto, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch, "ones", Mock(side_effect=RuntimeError("no kernel image")))
@@ -117,14 +126,13 @@ def test_the_mps_generator_is_put_back(monkeypatch):
 
 X = torch.randn(240, 5, generator=torch.Generator().manual_seed(0))
 Y = (X[:, 0] > 0).long()
+RECIPE = Recipe(epochs=3)
 SHADOWS = [Shadow(seed, np.arange(seed, 60 + seed), (np.arange(70, 90),)) for seed in range(2)]
 
 
-def fleet_of(inputs, weights, **options):
+def fleet_of(inputs, weights, train=RECIPE, **options):
     data = Dataset("toy", X.to(inputs), Y, ("a", "b"))
-    return Fleet(
-        data, lambda: nn.Linear(5, 2).to(weights), Recipe(epochs=3), validation=np.arange(200, 240), **options
-    )
+    return Fleet(data, lambda: nn.Linear(5, 2).to(weights), train, validation=np.arange(200, 240), **options)
 
 
 @pytest.mark.parametrize("stack", [1, 2])
@@ -137,7 +145,7 @@ def test_every_method_runs_in_float64(stack):
 @pytest.mark.parametrize(
     ("inputs", "weights"), [(torch.float64, torch.float32), (torch.float32, torch.float64)]
 )
-def test_an_audit_converts_the_inputs_and_a_fleet_names_both_types(inputs, weights):
+def test_inputs_of_another_type_are_converted_or_both_types_are_named(inputs, weights):
     def factory():
         return nn.Linear(5, 2).to(weights)
 
@@ -149,9 +157,11 @@ def test_an_audit_converts_the_inputs_and_a_fleet_names_both_types(inputs, weigh
         )
     )
     assert ulib.audit_model(factory(), factory, **sets, references=4, epochs=2).verdict
-    for stack in (1, 2):
-        with pytest.raises(UlibError, match=f"inputs of toy are {inputs}, and the model's weights {weights}"):
-            fleet_of(inputs, weights, stack=stack).train(SHADOWS)
+    fleet_of(inputs, weights).observe(SHADOWS, [None], np.arange(9))
+    with pytest.warns(UserWarning, match="rehearsal"):
+        fleet = fleet_of(inputs, weights, lambda model, loader: model(next(iter(loader))[0]))
+    with pytest.raises(UlibError, match=f"inputs of toy are {inputs}, and the model's weights {weights}"):
+        fleet.train(SHADOWS)
 
 
 def test_float64_is_refused_on_mps():

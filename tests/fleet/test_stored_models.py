@@ -14,8 +14,10 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from typer.testing import CliRunner
 
 import ulib
+from ulib.cli import app
 from ulib.data import Dataset
 from ulib.fleet import Compute, Fleet, Recipe, Shadow, rehearsal
 from ulib.fleet.store import Store
@@ -274,10 +276,6 @@ def test_any_tasks_fit_is_rehearsed():
 
 
 def test_the_command_lists_sizes_and_ages_and_clears_only_its_own(empty_cache):
-    from typer.testing import CliRunner
-
-    from ulib.cli import app
-
     def cache(*flags):
         result = CliRunner().invoke(app, ["cache", *flags])
         assert result.exit_code == 0

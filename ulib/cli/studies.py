@@ -13,7 +13,7 @@ from ulib.errors import UlibError
 Scale = Annotated[
     str | None, typer.Option(metavar="S", help="quick (the default; no download), laptop or paper.")
 ]
-Device = Annotated[str | None, typer.Option(metavar="D", help="cpu, cuda or mps. Default: the best here.")]
+Device = Annotated[str | None, typer.Option(metavar="D", help="cpu, cuda or mps. Default: cuda, else cpu.")]
 Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Processes. Default: one a core.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Train on this Dask cluster.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be trained, and for how long.")]
@@ -76,6 +76,7 @@ def book(
     scale = edition.SCALE if refresh_edition else scale
     chosen = [] if published else books.choose(scale, chapter or [], folder)
     environment = _environment(device, workers, scheduler)
+    _warn_without_a_gpu(scale, device, scheduler)
     # A reader's notebooks run in their own folder, as they do in JupyterLab.
     with chdir(folder or "."):
         if dry_run:
@@ -114,6 +115,7 @@ def run(
     changes = dict(map(_pair, parameter or []))
     prepared = prepare(study, scale, changes, variant=chapter)
     environment, folder = _environment(device, workers, scheduler), out or Path("results", prepared.name)
+    _warn_without_a_gpu(scale, device, scheduler)
 
     from ulib.studies import run as runs
     from ulib.studies import sweep as sweeps
@@ -159,6 +161,15 @@ def _pair(text: str) -> tuple[str, str]:
     if not equals:
         raise UlibError(f"-p {name} lacks a value. Write: -p {name} VALUE")
     return name, value
+
+
+def _warn_without_a_gpu(scale: str | None, device: str | None, scheduler: str | None) -> None:
+    if scale == "paper":
+        from ulib.fleet import Compute
+
+        if Compute.choose(device, None, scheduler).device == "cpu":
+            message = "paper scale is meant for GPUs, and will run on the CPU. See the manual's Install."
+            typer.echo(f"Warning: {message} --dry-run estimates the time.", err=True)
 
 
 def _environment(device: str | None, workers: int | None, scheduler: str | None) -> dict[str, str]:
