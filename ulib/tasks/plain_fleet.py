@@ -110,7 +110,7 @@ def _rehearse(task: "Task", rows: np.ndarray) -> Any:
             context = _Context(task, 0)
             model = context.train(context.fresh_model(), task.examples(part))
             signals.append(np.asarray(read_signal(task, model, rows, part)["signal"]))
-    return None if np.array_equal(*signals, equal_nan=True) else signals
+    return None if np.array_equal(signals[0], signals[1], equal_nan=True) else signals
 
 
 def _observe(
