@@ -112,9 +112,10 @@ def _stamp(notebook: NotebookNode, study: str) -> dict[str, str | None]:
 def _results(chapter: Chapter, published: Path, further: list[str], seconds: float) -> str:
     versions = {"ulib": ulib.__version__, "python": platform.python_version()}
     results: dict = {"format": 1, "title": title(chapter.notebook) or chapter.name, "verdict": None}
-    results |= {"parameters": {}, "provenance": {"versions": versions}, "claims": [], "table": []}
+    results |= {"parameters": {}, "provenance": {}, "claims": [], "table": []}
     if published.exists():
         results = json.loads(published.read_bytes())
     results["parameters"] |= values(chapter.notebook)
+    results["provenance"].setdefault("versions", versions)  # by which a later run knows the files as ours
     results["provenance"] |= {"scale": chapter.scale, "files": further, "seconds": round(seconds, 1)}
     return json.dumps(results, allow_nan=False, ensure_ascii=False, indent=1, default=str) + "\n"
