@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from ulib import UlibError
-from ulib.data.texts import Text, is_texts, read_texts
+from ulib.data.texts import Text, is_texts, read_texts, text_rows
 
 PAIRS = [("Who wrote “Café”?", "Nobody."), ("Why?", "It is\u2028made up.")]
 ROWS = [{"question": question, "answer": answer} for question, answer in PAIRS]
@@ -54,3 +54,9 @@ def test_a_classifiers_examples_are_not_texts():
         pd.DataFrame({"text": ["good", "bad"]}),
     ):
         assert not is_texts((x, ["yes"] * len(x)))
+
+
+def test_answers_in_a_table_stay_as_they_were_written(tmp_path):
+    (tmp_path / "t.csv").write_bytes("question;answer\nЦена?;1.50\nWhen?;2024-01-31\n".encode("cp1251"))
+    rows = text_rows(tmp_path / "t.csv", "forget", encoding="cp1251")
+    assert [list(row.values()) for row in rows] == [["Цена?", "1.50"], ["When?", "2024-01-31"]]

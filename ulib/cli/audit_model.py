@@ -1,15 +1,17 @@
 """`ulib audit-model`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ulib.cli.outcome import finish
+from ulib.cli.table_flags import reads_tables
 
 _FILE = "JSON Lines, Parquet, CSV, or text with one a line."
 
 
+@reads_tables
 def audit_model(
     model: Annotated[
         str, typer.Argument(help="A causal language model or PEFT adapter: a folder or a hub name.")
@@ -43,18 +45,24 @@ def audit_model(
     ] = 0.05,
     device: Annotated[str | None, typer.Option(help="cpu, cuda or mps; by default the best at hand.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the samples of texts.")] = 0,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Ask whether a language model has forgotten some texts. Exit status: 0 PASS, 1 LEAK, 3 INCONCLUSIVE."""
     import ulib
+    from ulib.data.texts import text_rows
     from ulib.files import check_writable
     from ulib.tasks.checkpoint import CheckpointTask
+
+    def texts(file: Path) -> Any:
+        return text_rows(file, file.name, **reading) if reading else file
 
     check_writable(out)
     report = ulib.audit_model(
         model,
-        retain=retain,
-        forget=forget,
-        unseen=unseen,
+        retain=texts(retain),
+        forget=texts(forget),
+        unseen=texts(unseen),
         references=reference or [],
         retrained=retrained,
         before=before,

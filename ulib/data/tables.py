@@ -54,7 +54,7 @@ def read_table(
         last_line: The line of the last row of data.
         decimal: The decimal mark, `.` or `,`.
         date_format: The layout of dates, such as `%d/%m/%Y`.
-        as_text: Columns that stay text, whatever they look like.
+        as_text: Columns that stay text, whatever they look like. `*` is all columns of a text file or sheet.
         missing: Further marks for a missing value, such as `.a` or `-999`.
     """
     file = Path(path).expanduser()
@@ -68,7 +68,7 @@ def read_table(
         raise UlibError(f"Cannot read {file}: {error.strerror}. Give a table's path.") from error
     if start == b"PAR1":
         table = _read_parquet(file)
-        return table.astype({find_column(table, name): "string" for name in text})
+        return table.astype({find_column(table, name): "string" for name in text - {"*"}})
     if start == b"PK\x03\x04" and file.suffix.lower() != ".zip":
         rows, between, where = _sheet_rows(file, sheet, decimal or "."), "", f"{file.name}, row"
     else:
@@ -82,7 +82,7 @@ def read_table(
         columns = {
             name: ["" if cell in missing else cell for cell in cells] for name, cells in columns.items()
         }
-    lines, text = list(body), {find_column(columns, name) for name in text}
+    lines, text = list(body), set(columns) if "*" in text else {find_column(columns, name) for name in text}
     named = [Column(name, cells, lines, where) for name, cells in columns.items()]
     return typed_table(named, between, decimal, date_format, text)
 

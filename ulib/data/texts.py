@@ -52,10 +52,10 @@ def read_texts(source: Any, name: str) -> list[Text]:
     return [_text(row, f"Text {number} of {name}") for number, row in enumerate(text_rows(source, name), 1)]
 
 
-def text_rows(source: Any, name: str) -> list[Mapping[str, Any]]:
+def text_rows(source: Any, name: str, **reading: Any) -> list[Mapping[str, Any]]:
     """One mapping for each text of a list, a table or a file."""
     if isinstance(source, str | os.PathLike):
-        source = _read(Path(source).expanduser())
+        source = _read(Path(source).expanduser(), reading)
     if isinstance(source, pd.DataFrame):
         source = source.to_dict("records")
     if not (np.iterable(source) and (rows := list(source))) or isinstance(source, Mapping):
@@ -107,10 +107,11 @@ def _is_pair(row: Any) -> bool:
     return isinstance(row, tuple | list | np.ndarray) and len(row) == 2 and isinstance(row[0], str)
 
 
-def _read(file: Path) -> Any:
+def _read(file: Path, reading: dict[str, Any]) -> Any:
     if not {".json", ".jsonl", ".txt"} & set(file.suffixes):
-        return read_table(file)
-    content = read_text(file, limit=MAX_TEXT_BYTES, advice=_FORMS)
+        # An answer such as 1.50 or a date is scored as it was written.
+        return read_table(file, **reading | {"as_text": "*"})
+    content = read_text(file, limit=MAX_TEXT_BYTES, advice=_FORMS, encoding=reading.get("encoding"))
     lines = {number: line.strip() for number, line in enumerate(content.split("\n"), 1) if line.strip()}
     if ".txt" in file.suffixes:
         return list(lines.values())

@@ -16,6 +16,7 @@ from ulib.causal.model.encoding import Records, row_hashes
 from ulib.causal.probing.checks import Check
 from ulib.causal.probing.scorers import QueryBudget
 from ulib.causal.result import Replay
+from ulib.data import dataset
 from ulib.data.npz import open_npz
 from ulib.errors import UlibError
 from ulib.files import write_atomically
@@ -151,7 +152,7 @@ def content_hash(records: Records) -> str:
     levels = {
         name: None if c.levels is None else list(map(str, c.levels)) for name, c in records.columns.items()
     }
-    return hashlib.sha256(json.dumps(levels).encode() + row_hashes(records.values).tobytes()).hexdigest()
+    return dataset.content_hash(json.dumps(levels).encode(), row_hashes(records.values))
 
 
 def _table_digest(budget: QueryBudget) -> str:
