@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -46,6 +47,16 @@ def test_exact_unlearning_passes_and_doing_nothing_does_not(exact):
     assert verdicts == {"start_again": "PASS", "Retrain": "PASS", "Identity": "LEAK"}
     assert value(exact, "identity", "forget_accuracy") > value(exact, "retrain", "forget_accuracy") + 0.1
     assert value(exact, "start_again", "seconds") > value(exact, "identity", "seconds")
+
+
+def test_retrain_has_one_accuracy(exact):
+    rule = exact.details["Rules of the verdict"].set_index("rule")["measured"]["accuracy"]
+    assert rule.endswith(f"against {value(exact, 'retrain', 'test_accuracy'):.3f}")
+
+
+def test_the_full_audit_names_its_cost_and_the_cheaper_one(capsys):
+    ulib.audit(network, FEW, "identity", **TINY)
+    assert re.search(r"(?s)trains 9 models.*trainings=8.*takes up to \d+ s", capsys.readouterr().err)
 
 
 def test_the_report_is_saved_whole_and_names_examples_by_their_index(exact, tmp_path):
@@ -156,7 +167,7 @@ def test_a_method_that_wrecks_the_model_is_told_so():
         nn.init.zeros_(model[2].weight)
 
     report = ulib.audit(network, (X[:400], X[:400, :3].argmax(1)), wipe, shadows=12, epochs=5)
-    assert report.verdict == "LEAK" and "damages the model" in report.reasons[-1]
+    assert report.verdict == "INCONCLUSIVE" and "damages the model" in report.reasons[-1]
 
 
 def test_a_method_that_diverges_is_reported_beside_the_controls():

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 from typer.testing import CliRunner
 
 import ulib
 from ulib.cli import app
 from ulib.errors import UlibError
 from ulib.membership import FORGET, Limits, decide, play
+from ulib.membership.attacks.pockets import pockets
 
 
 def unmet(verdict):
@@ -29,12 +31,43 @@ def test_too_much_or_too_little_confidence_leaks(simulate, left):
     assert "ruli_privacy" in verdict.reasons[0]
 
 
-def test_only_retrained_signals_can_convict_a_shifted_model(simulate):
+def test_differing_from_one_recipe_withholds_pass_and_is_no_leak(simulate):
     evidence = simulate()
     halved = replace(evidence, unlearned=evidence.unlearned / 2)
     with_reference, without = decide(halved), decide(replace(halved, retrained=None))
-    assert (with_reference.verdict, unmet(with_reference)) == ("LEAK", {"retrain_gap"})
+    assert (with_reference.verdict, unmet(with_reference)) == ("INCONCLUSIVE", {"retrain_gap"})
     assert (without.verdict, unmet(without)) == ("INCONCLUSIVE", {"ruli_efficacy"})
+
+
+@pytest.mark.parametrize("shift", [1, -1])
+@pytest.mark.parametrize("kind", ["example", "model", "class"])
+def test_a_leak_that_the_average_hides(simulate, kind, shift):
+    evidence = replace(simulate(48, 1200), label=np.arange(1200) % 40)
+    where = {
+        "example": 6 * (np.arange(1200) < 3),
+        "model": np.arange(48)[:, None] == 5,
+        "class": evidence.label == 7,
+    }
+    verdict = decide(
+        replace(evidence, unlearned=evidence.unlearned + shift * where[kind] * (evidence.role == FORGET))
+    )
+    assert verdict.verdict == "LEAK" and f"one_{kind}" in unmet(verdict)
+    assert abs(verdict.games["ruli_privacy"].auc().value - 0.5) < 0.02
+
+
+def test_false_alarms_are_controlled_over_all_those_looks(simulate):
+    nulls = (
+        replace(simulate(36, 120, offset=1, seed=seed), label=np.arange(120) % 10) for seed in range(100)
+    )
+    assert sum(min(pocket.p for pocket in pockets(evidence)) < 0.01 for evidence in nulls) <= 5
+
+
+def test_a_trace_in_the_other_classes(simulate):
+    evidence, rng = simulate(24, 300), np.random.default_rng(0)
+    flatter = np.where(evidence.role == FORGET, 0.2, 1)[..., None]
+    probs = softmax(flatter * rng.normal(size=(24, 300, 5)), axis=2)
+    verdict = decide(replace(evidence, original_probs=probs, unlearned_probs=probs, label=np.zeros(300, int)))
+    assert verdict.verdict == "LEAK" and "other_classes" in verdict.reasons[0]
 
 
 def test_exact_retraining_passes_where_the_published_game_accuses_it(simulate):

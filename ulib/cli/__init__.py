@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import ulib
-from ulib.cli import attack, audit_model, bench, cache, fuzz, studies
+from ulib.cli import attack, audit, audit_model, bench, cache, fuzz, studies
 from ulib.cli.outcome import WritesReport, guarded
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app.command()(guarded(studies.book))
 app.command(cls=studies.PairedOption)(guarded(studies.run))
 app.command("list")(guarded(studies.list_studies))
 app.command()(guarded(studies.init))
+app.command(cls=WritesReport)(guarded(audit.audit))
 app.command(cls=WritesReport)(guarded(attack.attack))
 app.command(cls=WritesReport)(guarded(audit_model.audit_model))
 app.command(cls=fuzz.Command)(guarded(fuzz.fuzz))

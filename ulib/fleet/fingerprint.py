@@ -9,7 +9,7 @@ import types
 from collections.abc import Iterator, Mapping
 from contextlib import _GeneratorContextManager
 from contextvars import ContextVar
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -73,11 +73,10 @@ def _version(module_name: str | None) -> str:
     return str(Path(file).stat().st_mtime_ns) if file else ""
 
 
-def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _instructions(constant)
+@lru_cache(4096)
+def _instructions(code: types.CodeType) -> list[dis.Instruction]:
+    inner = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return [*dis.get_instructions(code), *(one for part in inner for one in _instructions(part))]
 
 
 class _Walk:

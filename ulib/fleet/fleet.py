@@ -200,7 +200,10 @@ class Fleet:
     def _stack_for(self, method: Method | None) -> int:
         # Only a recipe is known to suit a stack, and to leave the layers as they were.
         return (
-            self.stack if isinstance(self._setup.train, Recipe) and (method is None or method.builtin) else 1
+            self.stack
+            if isinstance(self._setup.train, Recipe)
+            and (method is None or (method.builtin and method.stacks))
+            else 1
         )
 
     def _method_key(self, method: Method | None, query: Query) -> Fingerprint:

@@ -40,9 +40,10 @@ class Shadow(NamedTuple):
 
 @dataclass(frozen=True)
 class Method:
-    """An unlearning function with its settings. Only a built-in is stacked, and only its results are stored.
+    """An unlearning function with its settings. Only a built-in's results are stored.
 
-    Copies that differ in `stream` draw independent random numbers.
+    A built-in serves many models at once if it `stacks`. Copies that differ in `stream` draw independent
+    random numbers.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Method:
     search: Mapping[str, Any] = field(default_factory=dict)
     builtin: bool = False
     stream: int = 0
+    stacks: bool = True
 
     def using(self, **settings: Any) -> "Method":
         """The same method with these settings changed."""
@@ -223,9 +225,8 @@ def unlearn_and_read(
     setup = setup.resident()
     model = setup.original(shadows, states)
     if method is None:
-        return _per_model(
-            {name: t[:, None] for name, t in _read(setup, model, len(shadows), query).items()}, len(shadows)
-        )
+        readings = _read(setup, model, shadows, query)
+        return _per_model({name: t[:, None] for name, t in readings.items()}, len(shadows))
     rounds = []
     for served in range(len(shadows[0].requests)):
         seeds = [derive_seed(shadow.seed, _UNLEARNING, method.stream, served) for shadow in shadows]
@@ -238,9 +239,7 @@ def unlearn_and_read(
             model = method.apply(model.train(), retain, forget, validation, context=context)
             seconds = torch.full((len(shadows),), (clock(setup.device) - start) / len(shadows))
             model = model.to(setup.device)
-            rounds.append(
-                {**context._records, **_read(setup, model, len(shadows), query), "seconds": seconds}
-            )
+            rounds.append({**context._records, **_read(setup, model, shadows, query), "seconds": seconds})
         model.zero_grad()
     return _per_model(
         {name: torch.stack([one[name] for one in rounds], 1) for name in rounds[0]}, len(shadows)
@@ -265,16 +264,21 @@ def _returned(result: Any, given: Any, name: str) -> Any:
 
 @torch.no_grad()
 @without_tf32()
-def _read(setup: Setup, model: nn.Module, models: int, query: Query) -> dict[str, Tensor]:
+def _read(setup: Setup, model: nn.Module, shadows: Sequence[Shadow], query: Query) -> dict[str, Tensor]:
+    models, inspect_model = len(shadows), getattr(query.read, "inspect", None)
     batches = setup.loader([query.rows] * models, [0] * models, training=False)
-    if query.read in (read_classifier, read_posteriors):
+    if getattr(query.read, "read", query.read) in (read_classifier, read_posteriors):
         model = Logits(model, batches.first_inputs())
     model.eval()
     parts = [query.read(model(x), y) for x, y in batches]
-    return {
+    readings = {
         name: torch.cat([part[name].cpu().unflatten(0, (models, -1)) for part in parts], 1)
         for name in parts[0]
     }
+    if inspect_model:  # a reader that needs the model itself, which is never a stack
+        views = inspect_model(model, batches, setup.loader([shadows[0].retain], [0]))
+        readings |= {name: view[None] for name, view in views.items()}
+    return readings
 
 
 def _per_model(tensors: Mapping[str, Tensor], models: int) -> list[Arrays]:

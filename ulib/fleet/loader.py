@@ -105,6 +105,12 @@ class Loader:
         rows, labels = (part[:, : round(share * self.rows.shape[1])] for part in self._shuffled())
         return replace(self, rows=rows, labels=labels)
 
+    def where(self, chosen: Tensor) -> "Loader":
+        """The examples that a mask over `in_order()` chooses."""
+        return replace(
+            self.rebatched(self.batch_size), rows=self.rows[:, chosen], labels=self.labels[:, chosen]
+        )
+
     def random_integers(self, below: int) -> Tensor:
         """One uniform integer in `[0, below)` for each example."""
         draws = np.stack([rng.integers(below, size=self.rows.shape[1]) for rng in self.generators])

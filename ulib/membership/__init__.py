@@ -10,6 +10,7 @@ from ulib.membership.audit import audit
 from ulib.membership.audit_model import audit_model
 from ulib.membership.decisions import Decisions
 from ulib.membership.design.experiment import Experiment, Outcome
+from ulib.membership.design.plan import write_plan
 from ulib.membership.design.rounds import forget_in_rounds
 from ulib.membership.design.schedule import Schedule
 from ulib.membership.design.targets import TargetSetting, target_settings, vulnerability
@@ -55,4 +56,5 @@ __all__ = [
     "tune",
     "update_leakage",
     "vulnerability",
+    "write_plan",
 ]

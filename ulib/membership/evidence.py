@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -19,7 +20,7 @@ FORMAT = 1
 SIGNALS = ("logit", "log_prob", "score")
 MAX_CELLS = 30_000_000
 
-# m: models, e: examples, c: classes.
+# m: models, e: examples, c: classes, r: references, v: views.
 _AXES = {
     "original": "me",
     "unlearned": "me",
@@ -32,10 +33,22 @@ _AXES = {
     "unlearned_probs": "mec",
     "accuracy": "m",
     "retrained_accuracy": "m",
+    "person": "e",
+    "reference": "re",
+    "reference_accuracy": "r",
+    "canary": "e",
+    "view": "v",
+    "reference_views": "rev",
+    "original_views": "mev",
+    "unlearned_views": "mev",
 }
 _REQUIRED = ("original", "unlearned", "role")
-_NAMES = ("example_id", "label", "group")
-_AXIS_NAMES = {"m": "models", "e": "examples", "c": "classes"}
+_NAMES = ("example_id", "label", "group", "person", "view")
+_TOGETHER = [
+    ("original_probs", "unlearned_probs"),
+    ("view", "reference_views", "original_views", "unlearned_views"),
+]
+_AXIS_NAMES = {"m": "models", "e": "examples", "c": "classes", "r": "references", "v": "views"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,6 +69,15 @@ class Evidence:
         unlearned_probs: The same after unlearning.
         accuracy: Test accuracy of each unlearned model, from 0 to 1.
         retrained_accuracy: Test accuracy of each retrained model.
+        person: Whose each example is. A person's examples share their role, and count as one.
+        reference: `[references, examples]`, the signal of models that trained on none of the examples. It
+            marks an audit of few trainings: all models retain the same rows, and a fair coin chose each role.
+        reference_accuracy: Test accuracy of each reference.
+        canary: Which examples were planted.
+        view: The names of further readings of each example.
+        reference_views: `[references, examples, views]`, those readings.
+        original_views: `[models, examples, views]`, before unlearning.
+        unlearned_views: The same after unlearning.
     """
 
     original: np.ndarray
@@ -70,6 +92,14 @@ class Evidence:
     unlearned_probs: np.ndarray | None = None
     accuracy: np.ndarray | None = None
     retrained_accuracy: np.ndarray | None = None
+    person: np.ndarray | None = None
+    reference: np.ndarray | None = None
+    reference_accuracy: np.ndarray | None = None
+    canary: np.ndarray | None = None
+    view: np.ndarray | None = None
+    reference_views: np.ndarray | None = None
+    original_views: np.ndarray | None = None
+    unlearned_views: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "signal", str(self.signal))
@@ -107,15 +137,33 @@ class Evidence:
                     arrays[name] = arrays[name].take(kept, axis=position)
         return replace(self, **arrays)
 
+    def units(
+        self, chosen: np.ndarray | slice = slice(None)
+    ) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+        """The people among some examples, or else the examples, and what averages axis 1 over each."""
+        if self.person is None:
+            return (np.arange(self.examples) if self.example_id is None else self.example_id)[
+                chosen
+            ], np.asarray
+        order = np.argsort(self.person[chosen], kind="stable")
+        names, starts, counts = np.unique(self.person[chosen][order], return_index=True, return_counts=True)
+        return (
+            names,
+            lambda values: (np.add.reduceat(values.T[..., order, :], starts, -2, float) / counts[:, None]).T,
+        )
+
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write an `.npz` file, without pickle, and return its path."""
         file = Path(path)
         if file.suffix.lower() != ".npz":
             raise UlibError(f"Evidence is saved as NumPy arrays, so name the file {file.stem}.npz.")
+        write_atomically(file, bytes(self))
+        return file
+
+    def __bytes__(self) -> bytes:
         buffer = io.BytesIO()
         np.savez_compressed(buffer, format=FORMAT, signal=self.signal, **self._arrays())
-        write_atomically(file, buffer.getvalue())
-        return file
+        return buffer.getvalue()
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **reading: Any) -> "Evidence":
@@ -155,8 +203,14 @@ class Evidence:
                     )
             if name.endswith(("_probs", "accuracy")) and ((array < -1e-3) | (array > 1 + 1e-3)).any():
                 raise UlibError(f"{name} must hold fractions from 0 to 1, not logits or percentages.")
-        if ("original_probs" in arrays) != ("unlearned_probs" in arrays):
-            raise UlibError("Give both original_probs and unlearned_probs, or neither.")
+            if _AXES[name].startswith("re") and (np.isnan(array).any() or not len(array)):
+                raise UlibError(f"{name} has gaps. Every reference must be read on every example.")
+        for names in _TOGETHER:
+            if 0 < len(arrays.keys() & names) < len(names):
+                raise UlibError(
+                    f"Give {'both ' * (len(names) == 2)}{' and '.join(names)}, or "
+                    f"{'neither' if len(names) == 2 else 'none'}."
+                )
         if self.signal == "log_prob" and (self.unlearned[queried] > 1e-3).any():
             raise UlibError(
                 "A log_prob signal cannot be positive. If these are losses, store minus the loss."
@@ -194,6 +248,8 @@ def _as_array(name: str, values: Any) -> np.ndarray:
             return array.astype(str) if array.dtype.kind in "OS" else array
         if name == "role":
             return _as_roles(array)
+        if name == "canary":
+            return array.astype(float).astype(bool)
         if array.dtype.kind == "c":
             raise TypeError("it is complex")
         return array.astype(np.float32 if name.endswith("_probs") else np.float64, copy=False)

@@ -11,7 +11,14 @@ from ulib.membership.evidence import FORGET, OUT, RETAIN, UNOBSERVED, check_name
 
 _REQUIRED = ("model", "example", "role", "original", "unlearned")
 _SIGNALS = ("original", "unlearned", "retrained")
-_ONE_VALUE_PER = {"label": "example", "group": "model", "accuracy": "model", "retrained_accuracy": "model"}
+_ONE_VALUE_PER = {
+    "label": "example",
+    "canary": "example",
+    "person": "example",
+    "group": "model",
+    "accuracy": "model",
+    "retrained_accuracy": "model",
+}
 _KNOWN = (*_REQUIRED, "retrained", "signal", *_ONE_VALUE_PER)
 _ROLES = {"out": OUT, "retain": RETAIN, "forget": FORGET, "unobserved": UNOBSERVED}
 
@@ -19,6 +26,23 @@ _ROLES = {"out": OUT, "retain": RETAIN, "forget": FORGET, "unobserved": UNOBSERV
 def arrays_from_table(table: pd.DataFrame) -> dict[str, Any]:
     """The arguments of `Evidence`. A pair of model and example without a row is not observed."""
     table = _known_columns(table)
+    if not (is_reference := table["role"].astype(str).str.strip().str.lower() == "reference").any():
+        return _arrays(table)
+    # In a plan that is partly filled in, the models without any reading are still to be trained.
+    done = table["original"].notna().groupby(table["model"], dropna=False).transform("any")
+    if not ((done & is_reference).any() and (done & ~is_reference).any()):
+        raise UlibError(
+            "Fill in `original` for a reference and a shadow at least, and `unlearned` for the shadow."
+        )
+    arrays = _arrays(table[done & ~is_reference])
+    references = table[done & is_reference].assign(role="out", unlearned=table["original"])
+    theirs = _arrays(references.dropna(axis="columns", how="all"))
+    if not np.array_equal(theirs["example_id"], arrays["example_id"]):
+        raise UlibError("The references and the shadows list different examples. Keep every row of the plan.")
+    return arrays | {"reference": theirs["original"], "reference_accuracy": theirs.get("accuracy")}
+
+
+def _arrays(table: pd.DataFrame) -> dict[str, Any]:
     codes, names = {}, {}
     for key in ("model", "example"):
         _refuse(table, table[key].isna(), key, "Every row must name its model and its example.")
@@ -97,5 +121,6 @@ def _refuse(table: pd.DataFrame, wrong: pd.Series, column: str, fix: str) -> Non
         model, example, value = (table[name].iloc[position] for name in ("model", "example", column))
         found = "is empty" if pd.isna(value) else f"is {str(value)[:60]!r}"
         raise UlibError(
-            f"Data row {position + 1} (model {model}, example {example}): {column} {found}. {fix}"
+            f"Data row {table.index[position] + 1} (model {model}, example {example}): {column} {found}. "
+            f"{fix}"
         )

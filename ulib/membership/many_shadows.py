@@ -1,5 +1,6 @@
 """The full audit: many shadow models, from which each example's own distribution is learnt."""
 
+import time
 from collections.abc import Sequence
 
 import pandas as pd
@@ -11,8 +12,10 @@ from ulib.membership.design.experiment import Experiment
 from ulib.membership.design.tuning import tune
 from ulib.membership.report.attack import judge
 from ulib.membership.report.methods import diverged, side_by_side
-from ulib.membership.setting import Setting
+from ulib.membership.setting import Setting, described
 from ulib.report import Report
+from ulib.report.planning import spoken
+from ulib.report.progress import announce
 from ulib.report.verdict import LEAK
 
 _TUNING_SHADOWS = 6
@@ -38,8 +41,14 @@ def audit_with_shadows(
     first, models = schedule.shadows()[0], len(schedule.role)
     rows, read = len(first.remaining(0)), task.reader()
     fleet = task.fleet(rows, design.validation, setting.compute)
+    announce(f"The full audit trains {3 * models} models. With trainings=8 it would train at most 8.")
+    started = time.perf_counter()
     # One model first, in this process, so that a mistake in the user's code shows at once.
     fleet.observe([first], methods[:1], design.test[:2], read)
+    seconds = (
+        (time.perf_counter() - started) * (3 * models + trials * _TUNING_SHADOWS) / setting.compute.workers
+    )
+    announce(f"Going by the first, that takes up to {spoken(seconds)}.")
     details = {}
     if trials:
         spare = design.for_tuning(task.data.y.numpy())
@@ -64,6 +73,7 @@ def audit_with_shadows(
     table = pd.concat([each.table for each in reports.values()] + [measures], ignore_index=True)
     report = side_by_side(reports, table, _HEADLINES, setting.limits)
     report.details |= details
+    report.evidence = outcomes[methods[0].name].evidence
     if reports["retrain"].verdict == LEAK:
         report.notes.append(
             "Exact retraining is accused too, so distrust this audit. Check that training and the factory "
@@ -77,8 +87,7 @@ def audit_with_shadows(
     return setting.record(
         report,
         summary,
-        method=methods[0].name,
-        settings={method.name: used for method in methods if (used := method.all_settings())},
+        **described(methods),
         shadows=models,
         train=task.recipe(rows),
         targets=len(design.targets),

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -10,12 +10,20 @@ import numpy as np
 
 from ulib.data.people import people_of, take_group
 from ulib.errors import UlibError, check_whole
-from ulib.fleet import Compute
+from ulib.fleet import Compute, Method
 from ulib.membership.verdict import Limits
 from ulib.report import Report
 from ulib.report.verdict import Rule
 from ulib.tasks import Task, task_for
 from ulib.tasks.task import Options
+
+
+def described(methods: Sequence[Method]) -> dict[str, Any]:
+    """The audited method's name, and the settings that each really ran with."""
+    return {
+        "method": methods[0].name,
+        "settings": {one.name: used for one in methods if (used := one.all_settings())},
+    }
 
 
 class Setting:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import pandas as pd
 from ulib.errors import UlibError
 from ulib.membership.attacks.games import play
 from ulib.membership.attacks.holdout import MissingInput
+from ulib.membership.attacks.pockets import Pocket, pockets
 from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import Evidence
 from ulib.report import Estimate
@@ -20,7 +22,10 @@ CONTROL = "original_control"
 _FPR = 0.01
 _NEGATIVES_TO_PASS = 1000  # about what keeps the interval of a null TPR under 3%
 _SPARE = 1.5  # a rerun's estimate will differ from this one
+_AGAINST_A_RECIPE = ("retrain_gap", "ruli_efficacy")  # differing from one recipe is not remembering
+_POCKET_ALPHA = 0.01  # for each kind of pocket
 _MEANING = {
+    "other_classes": "The other classes' probabilities tell forgotten examples from ones never seen",
     "ruli_privacy": "The unlearned model's output tells forgotten examples from ones it never saw",
     "retrain_gap": "On forgotten examples, the unlearned model can be told from a retrained one",
     "ruli_efficacy": "On forgotten examples, the unlearned model can be told from one that never saw them",
@@ -80,8 +85,8 @@ class Verdict(NamedTuple):
     Attributes:
         verdict: `PASS`, `LEAK` or `INCONCLUSIVE`.
         reasons: Sentences that say why, and what to try next.
-        rules: One row a rule: `rule` (an attack's name, `original_control`, `models` or `accuracy`),
-            `needs`, `measured` and `outcome` (`met`, `failed` or `undecided`).
+        rules: One row a rule: `rule` (an attack's name, `one_example`, `original_control`, `models` or
+            `accuracy`), `needs`, `measured` and `outcome` (`met`, `failed` or `undecided`).
         games: The decisions that were judged, by attack.
     """
 
@@ -98,12 +103,13 @@ def decide(
     games: Mapping[str, Decisions] | None = None,
     rules: Sequence[Rule] = (),
 ) -> Verdict:
-    """The verdict of `ulib.attack`, playing only the four attacks that it rests on.
+    """The verdict of `ulib.attack`, playing only the attacks that it rests on.
 
-    - **LEAK:** an interval of `ruli_privacy` or `retrain_gap` lies wholly outside the limits.
-    - **PASS:** both games lie inside them, there are enough models, the privacy game does leak before
-      unlearning (`original_control`), `lira_transfer` finds nothing above chance, and the test accuracy is
-      close to Retrain's. Without `retrained` signals `ruli_efficacy` stands in, but cannot give LEAK.
+    - **LEAK:** an interval of `ruli_privacy` or `other_classes` lies wholly outside the limits, or a rank
+      test finds a leak in one example, model or class.
+    - **PASS:** `ruli_privacy` and `retrain_gap` lie inside them, there are enough models, the privacy game
+      does leak before unlearning (`original_control`), `lira_transfer` finds nothing above chance, and the
+      test accuracy is close to Retrain's. Without `retrained` signals `ruli_efficacy` stands in.
     - **INCONCLUSIVE** otherwise.
 
     Args:
@@ -136,7 +142,12 @@ def decide(
     too_few = (
         f"PASS needs at least {fewest} models, and {models} were audited. Add {fewest - models} more shadows."
     )
+    found = pockets(evidence)
+    with suppress(MissingInput):
+        played["other_classes"] = known.get("other_classes") or play(evidence, "other_classes")
     conditions = [
+        *(_other_classes_rule(game, limits) for name, game in played.items() if name == "other_classes"),
+        *(_pocket_rule(pocket, limits) for pocket in found),
         _control_rule(played[CONTROL], limits),
         _transfer_rule(played["lira_transfer"]),
         Rule.check("models", f"at least {fewest}", str(models), models >= fewest, too_few),
@@ -152,6 +163,10 @@ def decide(
         f"Before unlearning, the privacy game does find a leak: {headline(played[CONTROL])}.",
         "PASS means that these attacks found nothing at this power. It is not a guarantee.",
     ]
+    if any(pocket.least > _POCKET_ALPHA for pocket in found if pocket.kind == "example"):
+        if_pass.append(
+            "These are too few models to see a leak in a few examples alone, which takes about 36."
+        )
     if left_out := played["ruli_privacy"].left_out:
         if_pass.append(f"It says nothing of the {left_out:,} examples that had too few observations.")
     return Verdict(*fold([*main, *conditions, *rules], if_leak=if_leak, if_pass=if_pass), played)
@@ -172,8 +187,31 @@ def game_rule(name: str, decisions: Decisions, limits: Limits) -> Rule:
         reason += _more(decisions, limits)
     elif name == "ruli_efficacy":
         reason += " This game can accuse exact retraining too. Add `retrained` signals to settle it."
+    elif name == "retrain_gap":
+        reason += (
+            " Exact unlearning by another recipe does this too. An audit with trainings=8 tells the two "
+            "apart."
+        )
     outcome = {"inside": MET, "outside": FAILED}.get(place, place)
-    return Rule(name, str(limits), measured, outcome, reason, accuses=name != "ruli_efficacy")
+    return Rule(name, str(limits), measured, outcome, reason, accuses=name not in _AGAINST_A_RECIPE)
+
+
+def _other_classes_rule(decisions: Decisions, limits: Limits) -> Rule:
+    rule = game_rule("other_classes", decisions, limits)
+    return rule._replace(needs="no leak", outcome=FAILED if rule.outcome == FAILED else MET)
+
+
+def _pocket_rule(pocket: Pocket, limits: Limits) -> Rule:
+    leaks = pocket.p < _POCKET_ALPHA and abs(pocket.auc - 0.5) > limits.auc_margin
+    measured = f"AUC {pocket.auc:.3f}, p = {pocket.p:.2g} after correction"
+    # Names of examples stay out of the reasons, which are filed in results.json.
+    which = (
+        "one example, listed with those most at risk,"
+        if pocket.kind == "example"
+        else f"{pocket.kind} {pocket.name}"
+    )
+    reason = f"In {which} what was forgotten can be told from what was never seen: {measured}."
+    return Rule(f"one_{pocket.kind}", "no leak", measured, FAILED if leaks else MET, reason, accuses=True)
 
 
 def _control_rule(decisions: Decisions, limits: Limits) -> Rule:
@@ -202,8 +240,9 @@ def accuracy_rule(
     retrained: float,
     limits: Limits,
     fix: str = "The method damages the model: tune it to do less.",
+    whose: str = "Retrain's",
 ) -> Rule:
-    needs, measured = f"within {limits.accuracy_margin:g} of Retrain's", f"{ours:.3f} against {retrained:.3f}"
+    needs, measured = f"within {limits.accuracy_margin:g} of {whose}", f"{ours:.3f} against {retrained:.3f}"
     reason = f"Test accuracy must be {needs}, and is {measured}. {fix}"
     return Rule.check("accuracy", needs, measured, abs(ours - retrained) <= limits.accuracy_margin, reason)
 

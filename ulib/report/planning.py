@@ -22,14 +22,14 @@ def plan(work: Iterable[Work], *, workers: int = 1) -> None:
         kind.jobs * kind.seconds_each / (min(workers, kind.jobs) if kind.parallel else 1) for kind in kinds
     ]
     lines = [
-        f"- {kind.what}: {kind.jobs:,}, about {_spoken(time)}"
+        f"- {kind.what}: {kind.jobs:,}, about {spoken(time)}"
         for kind, time in zip(kinds, seconds, strict=True)
     ]
     crew = "1 worker" if workers == 1 else f"{workers} workers"
-    say("\n".join([*lines, "", f"Estimated time on {crew}, from an empty cache: {_spoken(sum(seconds))}."]))
+    say("\n".join([*lines, "", f"Estimated time on {crew}, from an empty cache: {spoken(sum(seconds))}."]))
 
 
-def _spoken(seconds: float) -> str:
+def spoken(seconds: float) -> str:
     if seconds < 100:
         return f"{max(seconds, 1):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

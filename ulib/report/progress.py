@@ -26,11 +26,25 @@ def progress(items: Iterable[T], description: str, total: int | None = None) -> 
     yield from items if in_worker else bar(items, desc=description, total=total)
 
 
+def announce(text: str) -> None:
+    """Tell whoever is waiting. In a notebook this is an output that a stored run does not keep."""
+    if _in_kernel():
+        from IPython.display import publish_display_data
+
+        publish_display_data({"text/plain": text}, {"ulib_progress": True})
+    else:
+        print(text, file=sys.stderr, flush=True)
+
+
+def _in_kernel() -> bool:
+    ipython = sys.modules.get("IPython")
+    return bool(ipython and hasattr(ipython.get_ipython(), "kernel"))
+
+
 def bar(items: Iterable[Any] | None = None, **options: Any) -> tqdm:
     """A tqdm that suits where it is shown: a notebook cell, a terminal or a log."""
     options |= {"leave": False, "miniters": 0, "delay": 1, "mininterval": 0.25}
-    ipython = sys.modules.get("IPython")
-    if ipython and hasattr(ipython.get_ipython(), "kernel"):
+    if _in_kernel():
         return _InCell(items, **options)
     if sys.stderr.isatty():
         return _Bar(items, dynamic_ncols=True, **options)

@@ -51,6 +51,7 @@ class Report:
         assumptions: What the verdict rests on.
         notes: Limits of the result, and what was not tested.
         details: Further tables by title. They may name single records, so they stay out of `results.json`.
+        evidence: After `ulib.audit`, the audited method's `Evidence`, which `ulib.attack` can judge again.
     """
 
     title: str
@@ -65,6 +66,7 @@ class Report:
     claims: list[Claim] = field(default_factory=list)
     parameters: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
+    evidence: Any = None
 
     def __post_init__(self) -> None:
         labels = [column for column in self.table if column not in MEASURES]
@@ -95,14 +97,15 @@ class Report:
     def save(self, directory: str | os.PathLike[str]) -> Path:
         """Write the report's files in place of an earlier report's, and return the page's path.
 
-        They are `results.json`, `report.html`, each of `details` as CSV and, if there is a verdict,
-        `report.md` for a pull request and `junit.xml` for CI. Files that ulib did not write stay.
+        They are `results.json`, `report.html`, each of `details` as CSV, any `evidence.npz` and, if there is
+        a verdict, `report.md` for a pull request and `junit.xml` for CI. Files that ulib did not write stay.
         """
         folder, ours = Path(directory), self.provenance.get("files", [])
         tables = {
-            re.sub(r"\W+", "_", title.lower()).strip("_") + ".csv": _csv(table)
+            re.sub(r"\W+", "_", title.lower()).strip("_") + ".csv": csv_bytes(table)
             for title, table in self.details.items()
         }
+        tables |= {} if self.evidence is None else {"evidence.npz": bytes(self.evidence)}
         listed = {"files": list(dict.fromkeys([*ours, *tables]))} if tables else {}
         optional = {"summary": self.summary, "assumptions": self.assumptions}
         results = {
@@ -215,7 +218,7 @@ def _plain(item: Any) -> Any:
     return item if item is None or isinstance(item, str | int) else str(item)
 
 
-def _csv(table: pd.DataFrame) -> bytes:
+def csv_bytes(table: pd.DataFrame) -> bytes:
     def as_text(cell: Any) -> Any:
         """A leading apostrophe keeps a spreadsheet from running text as a formula."""
         return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
 from ulib.data.dataset import Dataset, as_inputs
 from ulib.data.images import load_images
@@ -23,6 +24,7 @@ from ulib.report import mean_interval
 from ulib.report.verdict import FAILED, Rule
 from ulib.tasks.black_box import predicted_logits
 from ulib.tasks.network import NetworkTask
+from ulib.tasks.views import Views, output_shape
 from ulib.unlearning.catalogue import CLASSIFIER
 
 _STEPS = 600
@@ -56,6 +58,9 @@ class ClassifierTask(NetworkTask):
 
     def read_outputs(self) -> Read:
         return read_posteriors if len(self.data.classes) <= _MOST_CLASSES_KEPT else read_classifier
+
+    def views(self, targets: int) -> Views:
+        return Views(read_classifier, targets, output_shape, cross_entropy, rate=0.01)
 
     def reading(self, model: Any, rows: np.ndarray, device: str) -> Arrays:
         classes = len(self.data.classes)

@@ -19,6 +19,7 @@ from ulib.fleet.store import Arrays
 from ulib.fleet.weights import copy_model
 from ulib.kernels.device import without_tf32
 from ulib.tasks.task import Task
+from ulib.tasks.views import Views
 
 
 class NetworkTask(Task):
@@ -28,6 +29,9 @@ class NetworkTask(Task):
         raise NotImplementedError
 
     def read_outputs(self) -> Read:
+        raise NotImplementedError
+
+    def views(self, targets: int) -> Views:
         raise NotImplementedError
 
     def build(self, number: int = 0) -> nn.Module:
@@ -69,8 +73,8 @@ class NetworkTask(Task):
         )
         return self.reuse.follow(fleet)
 
-    def reader(self, *, views: bool = False) -> Any:
-        return self.read_outputs()
+    def reader(self, *, views: int = 0) -> Any:
+        return self.views(views) if views else self.read_outputs()
 
     @torch.no_grad()
     @without_tf32()

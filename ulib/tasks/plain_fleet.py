@@ -27,8 +27,8 @@ def read_signal(task: "Task", model: Any, rows: np.ndarray, retained: np.ndarray
     return task.read(model, *task.examples(rows))
 
 
-def read_views(task: "Task", model: Any, rows: np.ndarray, retained: np.ndarray) -> Arrays:
-    views = task.look(model, task.examples(rows), task.examples(retained))
+def read_views(targets: int, task: "Task", model: Any, rows: np.ndarray, retained: np.ndarray) -> Arrays:
+    views = task.look(model, task.examples(rows[:targets]), task.examples(retained))
     return read_signal(task, model, rows, retained) | {f"view {name}": view for name, view in views.items()}
 
 
@@ -63,6 +63,9 @@ class PlainFleet:
         rehearsal = Rehearsal(_rehearse, sample(task.data, validation, _REHEARSED_ROWS))
         self._key, doubt = training_key(parts, task.options.cache_key, rehearsal, task, compute)
         self.reuse = Reuse(doubt)
+
+    def train(self, shadows: Sequence[Shadow]) -> None:
+        """Nothing can be trained ahead, since no model is kept."""
 
     def observe(
         self, shadows: Sequence[Shadow], methods: Sequence[Method | None], rows: np.ndarray, read: Reader

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -110,9 +111,9 @@ class Task:
         """What trains and unlearns this task's models, each on about `rows` examples."""
         return self.reuse.follow(PlainFleet(self, validation, compute))
 
-    def reader(self, *, views: bool = False) -> Any:
-        """What `fleet().observe` reads from each model."""
-        return read_views if views else read_signal
+    def reader(self, *, views: int = 0) -> Any:
+        """What `fleet().observe` reads from each model, with further views of the first `views` rows."""
+        return partial(read_views, views) if views else read_signal
 
     def reading(self, model: Any, rows: np.ndarray, device: str) -> Arrays:
         """`read` of a model that the user trained."""

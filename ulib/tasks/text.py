@@ -21,7 +21,9 @@ from ulib.fleet.jobs import Read, Train
 from ulib.fleet.models.checkpoint import Encoder, causal_model, check_causal, tokenizer_of, window_of
 from ulib.fleet.models.recall import check_tokens, windows
 from ulib.fleet.store import Arrays
+from ulib.fleet.models.text import token_loss
 from ulib.tasks.network import NetworkTask
+from ulib.tasks.views import Views
 from ulib.unlearning.catalogue import TEXT
 
 _WINDOW = 128
@@ -39,6 +41,9 @@ class TextTask(NetworkTask):
 
     def read_outputs(self) -> Read:
         return partial(read_span, span=self._span)
+
+    def views(self, targets: int) -> Views:
+        return Views(self.read_outputs(), targets, None, token_loss, rate=0.001)
 
     def reading(self, model: Any, rows: np.ndarray, device: str) -> Arrays:
         return super().reading(causal_model(model), rows, device)

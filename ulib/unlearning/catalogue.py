@@ -12,7 +12,7 @@ from ulib.errors import UlibError, unknown
 from ulib.fleet.jobs import Context, Method, Setup, Train
 from ulib.fleet.loader import Loader
 from ulib.loading import load_object
-from ulib.unlearning import baselines, distillation, saliency, text
+from ulib.unlearning import baselines, distillation, saliency, sisa, text
 
 _SGD, _ADAM, _EPOCHS = (1e-3, 0.3), (1e-5, 3e-2), (1, 4)
 _SCRUB = {"lr": (3e-4, 0.1), "alpha": (1e-3, 1.0), "ascents": (1, 3), "epochs": (2, 4)}
@@ -41,6 +41,7 @@ CONTROLS = {name: Method(name, getattr(baselines, name), builtin=True) for name 
 CLASSIFIER = CONTROLS | {
     name: Method(name, function, {}, search, builtin=True) for name, (function, search) in _CLASSIFIER.items()
 }
+CLASSIFIER["sisa"] = Method("sisa", sisa.sisa, builtin=True, stacks=False)
 TEXT = CONTROLS | {
     name: Method(
         name,

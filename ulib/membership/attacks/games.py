@@ -1,18 +1,21 @@
 """The membership attacks, each a pure function from `Evidence` to `Decisions`."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import entr
 
 from ulib.errors import UlibError, unknown
 from ulib.kernels.kde import Windows, kde_log_ratio
 from ulib.membership.attacks import offline
 from ulib.membership.attacks.holdout import FLOOR, MissingInput, group_codes, hold_out, standardise
 from ulib.membership.attacks.logistic import cross_fitted_log_odds, log_odds, loss_of
+from ulib.membership.attacks.pooled import pools
 from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import FORGET, OUT, RETAIN, Evidence
 
@@ -49,8 +52,10 @@ def play(evidence: Evidence, attack: str | Attack, **options: Any) -> Decisions:
         UlibError: The evidence lacks what the attack needs.
     """
     if callable(attack):
-        found = attack(evidence, **options)
-        return found if isinstance(found, Decisions) else decisions_on(evidence, np.asarray(found))
+        scores = attack(evidence, **options)
+        return scores if isinstance(scores, Decisions) else decisions_on(evidence, np.asarray(scores))
+    if attack in ("pooled", "pooled_canaries") and attack in (found := pools(evidence)):
+        return found[attack].decisions
     if attack not in ATTACKS:
         raise unknown("attack", attack, ATTACKS)
     accepted = list(inspect.signature(ATTACKS[attack]).parameters)[1:]
@@ -64,6 +69,30 @@ def play(evidence: Evidence, attack: str | Attack, **options: Any) -> Decisions:
         return ATTACKS[attack](evidence, **options)
     except MissingInput as error:
         raise MissingInput(f"{attack} was not run: {error}") from None
+
+
+def play_own(evidence: Evidence, attacks: Sequence[Attack]) -> dict[str, Decisions]:
+    """A user's attacks, by names that cannot be mistaken for ours."""
+    names = [f"my_{getattr(attack, '__name__', 'attack').strip('<>')}" for attack in attacks]
+    if len(set(names)) < len(names):
+        raise UlibError("Each of your attacks needs a name of its own. Define them with def.")
+    return {name: play(evidence, attack) for name, attack in zip(names, attacks, strict=True)}
+
+
+def _other_classes(evidence: Evidence) -> Decisions:
+    probs, label = evidence.unlearned_probs, evidence.label
+    if (
+        probs is None
+        or label is None
+        or probs.shape[2] < 3
+        or not np.isin(label, np.arange(probs.shape[2])).all()
+    ):
+        raise MissingInput(
+            "it needs posteriors over three classes or more, and each `label` as its class's number."
+        )
+    others = np.where(label[:, None] == np.arange(probs.shape[2]), 0, probs.clip(min=1e-38))
+    entropy = entr(others / others.sum(2, keepdims=True)).sum(2)
+    return _ruli("unlearned", replace(evidence, unlearned=np.log(entropy + 1e-6), signal="score"))
 
 
 def _ruli(answering: str, evidence: Evidence, bandwidth: float | None = None) -> Decisions:
@@ -201,6 +230,7 @@ ATTACKS: dict[str, Callable[..., Decisions]] = {
     "ruli_privacy": partial(_ruli, "unlearned"),
     "retrain_gap": partial(_ruli, "retrained"),
     "ruli_efficacy": partial(_ruli, "original"),
+    "other_classes": _other_classes,
     "lira_online": partial(_lira, "unlearned", (FORGET,)),
     "lira_offline": _lira_offline,
     "lira_transfer": partial(_lira, "original", (FORGET, RETAIN)),

@@ -90,10 +90,11 @@ class Experiment:
             raise UlibError(
                 "Training diverged before any unlearning. Lower the learning rate, or scale the inputs."
             )
-        return {
-            method.name: self._outcome(method, before, after, *reference)
-            for method, after in zip(chosen, self._observe(chosen, batch), strict=True)
-        }
+        results = list(zip(chosen, self._observe(chosen, batch), strict=True))
+        for method, after in results:
+            if reference and method == unlearning.method("retrain"):  # so that Retrain has one accuracy
+                reference[0]["correct"] = after["correct"]
+        return {method.name: self._outcome(method, before, after, *reference) for method, after in results}
 
     def work(self, methods: Methods, *, retrained: bool = True) -> list[Work]:
         """What `run` would compute from an empty cache, for `plan`."""

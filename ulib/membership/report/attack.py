@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import TypeVar
 
@@ -14,12 +14,14 @@ from ulib.data.dataset import content_hash
 from ulib.errors import UlibError
 from ulib.kernels.device import kernel_device
 from ulib.membership.attacks.epsilon import per_example_epsilon
-from ulib.membership.attacks.games import ATTACKS, Attack, play
+from ulib.membership.attacks.games import ATTACKS, Attack, play, play_own
 from ulib.membership.attacks.holdout import MissingInput
 from ulib.membership.attacks.update_leak import update_leakage
 from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import Evidence
+from ulib.membership.pooled_verdict import Findings
 from ulib.membership.report.figures import draw_intervals, draw_rocs, plot_epsilon
+from ulib.membership.report.pooled import report_pooled
 from ulib.membership.verdict import Limits, decide, game_rule
 from ulib.report import Picture, Report
 from ulib.report.verdict import Rule
@@ -42,8 +44,9 @@ def attack(
 ) -> Report:
     """Attack the signals of unlearned models, and say whether they forgot. Nothing is trained.
 
-    The verdict is LEAK if the privacy game or the retrain gap lies clearly outside the limits, PASS if both
-    lie clearly inside and every control holds, and otherwise INCONCLUSIVE, with the rule that was not met.
+    The verdict is LEAK if the privacy game lies clearly outside the limits, or one example, model or class
+    does; PASS if it and the retrain gap lie clearly inside and every control holds; and otherwise
+    INCONCLUSIVE. Evidence with `reference` signals is judged as `ulib.audit` judges it with `trainings`.
     An attack that lacks its input is named in the report's `notes`, with the reason.
 
     Args:
@@ -72,7 +75,15 @@ def attack(
         evidence = Evidence.load(evidence)
     if not isinstance(evidence, Evidence):
         raise UlibError(f"attack takes an Evidence or the path of a file, not a {type(evidence).__name__}.")
-    return judge(evidence, limits, method, attacks, seed)
+    if evidence.reference is None:
+        return judge(evidence, limits, method, attacks, seed)
+    report = report_pooled(Findings(evidence, limits, attacks), method)
+    report.parameters |= {
+        **asdict(limits),
+        "signal": evidence.signal,
+    }
+    report.provenance |= {"data": {"evidence": _summary(evidence, None)}}
+    return replace(report, evidence=None)
 
 
 def judge(
@@ -96,9 +107,7 @@ def judge(
     options = {"logistic": {"seed": seed}, "rmia": {"seed": seed}}
     played = {name: attempt(partial(play, evidence, name, **options.get(name, {}))) for name in ATTACKS}
     games = {name: decisions for name, decisions in played.items() if decisions}
-    own = {f"my_{getattr(one, '__name__', 'attack').strip('<>')}": play(evidence, one) for one in attacks}
-    if len(own) < len(attacks):
-        raise UlibError("Each of your attacks needs a name of its own. Define them with def.")
+    own = play_own(evidence, attacks)
     rules = [*rules, *(game_rule(name, decisions, limits) for name, decisions in own.items())]
     verdict = decide(evidence, limits=limits, games=games, rules=rules)
     games |= verdict.games | own
@@ -189,5 +198,7 @@ def _summary(evidence: Evidence, privacy: Decisions | None) -> dict[str, object]
         "rows": int(np.sum(evidence.role >= 0)),
         "models": evidence.models,
         "examples": evidence.examples,
-        "examples_left_out": privacy.left_out if privacy else evidence.examples,
+        "examples_left_out": privacy.left_out
+        if privacy
+        else evidence.examples * (evidence.reference is None),
     }

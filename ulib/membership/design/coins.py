@@ -1,0 +1,104 @@
+"""The design of few trainings: one retained set, and a fair coin for each target in each shadow."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ulib.errors import check_whole
+from ulib.fleet import Shadow, derive_seed
+from ulib.membership.design.deal import Design
+from ulib.membership.design.schedule import Schedule
+from ulib.membership.evidence import FORGET, OUT
+from ulib.tasks import Task
+
+_ORDINARY, _CANARIES = 800, 400
+_COINS, _SHADOWS, _REFERENCES, _LABELS = 1, 2, 3, 4  # streams of random numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Coins:
+    """The targets, which of them are canaries, whose each is, and the rows that every model keeps."""
+
+    targets: np.ndarray
+    canary: np.ndarray
+    person: np.ndarray
+    retained: np.ndarray
+    seed: int
+
+    @classmethod
+    def toss(
+        cls, task: Task, design: Design, share: float | None, canaries: int | None, seed: int
+    ) -> tuple["Coins", Task]:
+        """Choose targets, unless `design` names them, and plant canaries. `share` sizes the request."""
+        person = np.arange(len(task.data)) if design.person is None else design.person
+        if canaries is not None:
+            check_whole("canaries", canaries, 0)
+        named = design.targets if design.whole else design.targets[:0]
+        free = design.background if design.whole else np.concatenate([design.targets, design.background])
+        people = free[np.sort(np.unique(person[free], return_index=True)[1])]
+        if design.whole:
+            ordinary, planted = 0, min(canaries or 0, len(people) // 2)
+        elif share is None:
+            ordinary = min(_ORDINARY, len(people) // 4)
+            planted = (
+                min(_CANARIES, len(people) // 5) if canaries is None else min(canaries, len(people) // 2)
+            )
+        else:  # a model forgets half of the targets, and never sees the other half
+            total = max(round(2 * share * len(people) / (1 + share)), 4)
+            planted = min(_CANARIES if canaries is None else canaries, total // 2)
+            ordinary = total - planted
+        drawn, wrong = (
+            np.isin(person[free], person[people[:count]]) for count in (ordinary + planted, planted)
+        )
+        targets, canary = (
+            np.concatenate([named, free[drawn]]),
+            np.concatenate([np.zeros(len(named), bool), wrong[drawn]]),
+        )
+        salted = task.planted(targets[canary], derive_seed(seed, _LABELS, 0, 1)) if canary.any() else None
+        coins = cls(targets, canary & (salted is not None), person[targets], np.sort(free[~drawn]), seed)
+        return coins, salted or task
+
+    @property
+    def forget_share(self) -> float:
+        return len(self.targets) / (len(self.targets) + 2 * len(self.retained))
+
+    def schedule(self, shadows: int) -> Schedule:
+        """More shadows extend a schedule without changing its first."""
+        role = np.stack([np.where(self._heads(shadow), FORGET, OUT) for shadow in range(shadows)]).astype(
+            np.int8
+        )
+        retained = np.broadcast_to(self.retained, (shadows, len(self.retained)))
+        return Schedule(
+            self.targets, role, retained, np.arange(shadows), derive_seed(self.seed, _SHADOWS, 0, 1)
+        )
+
+    def references(self, count: int) -> list[Shadow]:
+        return [
+            Shadow(derive_seed(self.seed, _REFERENCES, number, 1), self.retained) for number in range(count)
+        ]
+
+    def _heads(self, shadow: int) -> np.ndarray:
+        people, whose = np.unique(self.person, return_inverse=True)
+        rng = np.random.default_rng(derive_seed(self.seed, _COINS, shadow, 1))
+        while not 0 < (heads := rng.random(len(people)) < 0.5).sum() < max(len(people), 2):
+            pass  # a request cannot be empty
+        return heads[whose]
+
+
+def planned_looks() -> Iterator[tuple[int, float]]:
+    """After how many shadows an audit looks, and the share of 5% false alarms that each look may spend."""
+    yield from ((shadows, 0.01) for shadows in (1, 2, 4, 6))
+    yield from ((6 * 2**doubling, 0.01 / 2**doubling) for doubling in range(1, 40))
+
+
+def alpha_at(shadows: int) -> float:
+    """A budget that ends between two looks takes the later one's share."""
+    return next(alpha for planned, alpha in planned_looks() if planned >= shadows)
+
+
+def looks(trainings: int) -> list[tuple[int, int]]:
+    """The references and shadows at each look within a budget. The first needs only one reference."""
+    most = trainings - (1 if trainings < 4 else 2)
+    counts = [*(shadows for shadows, _ in planned_looks() if shadows < most), most]
+    return [(1 if shadows == 1 or trainings < 4 else 2, shadows) for shadows in counts]

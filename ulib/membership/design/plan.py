@@ -1,0 +1,75 @@
+"""The audit of few trainings as a plan, for models that are trained elsewhere."""
+
+import os
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ulib.data.dataset import Dataset
+from ulib.errors import UlibError, check_whole
+from ulib.files import write_atomically
+from ulib.membership.design.coins import Coins, looks
+from ulib.membership.design.deal import deal
+from ulib.membership.evidence import FORGET
+from ulib.report.results import csv_bytes
+from ulib.tasks import Task
+
+
+def write_plan(
+    labels: Any,
+    folder: str | os.PathLike[str],
+    *,
+    trainings: int = 8,
+    forget: Any = None,
+    forget_class: object = None,
+    canaries: int | None = None,
+    seed: int = 0,
+) -> Path:
+    """Write which rows each training gets, and which it must then forget. Return the table to fill in.
+
+    `rows.csv` gives each row of the data its `use` and the `label` to train it with. In `readings.csv`, every
+    model trains on the rows to `retain` and on its own examples with the role `forget`, and then forgets
+    those. Fill in `original`, `unlearned` and `accuracy`, and give that file to `ulib.attack`.
+
+    Args:
+        labels: The class of each row of your data, or a `Dataset`. The other arguments are as for
+            `ulib.audit`.
+    """
+    check_whole("trainings", trainings, 2)
+    check_whole("seed", seed, 0)
+    if (readings := Path(folder, "readings.csv")).exists():
+        raise UlibError(f"{readings} exists, and may hold your readings. Choose another folder.")
+    known = labels if isinstance(labels, Dataset) else None
+    y = np.array(known.classes)[known.y.numpy()] if known else np.asarray(labels)
+    if y.ndim != 1:
+        raise UlibError("labels must hold one class for each row of your data.")
+    task = Task(None, {"data": (np.arange(len(y)), y)})
+    design = deal(known or task.data, forget, forget_class, seed)
+    coins, task = Coins.toss(task, design, forget if isinstance(forget, Real) else None, canaries, seed)
+    references, shadows = looks(trainings)[-1]
+
+    rows = pd.DataFrame(
+        {"example": np.arange(len(y)), "use": "unused", "label": task.examples(np.arange(len(y)))[1]}
+    )
+    uses = {
+        "retain": coins.retained,
+        "target": coins.targets,
+        "validation": design.validation,
+        "test": design.test,
+    }
+    for use, chosen in uses.items():
+        rows.loc[chosen, "use"] = use
+    roles = {
+        f"reference_{number + 1}": np.full(len(coins.targets), "reference") for number in range(references)
+    }
+    for number, role in enumerate(coins.schedule(shadows).role):
+        roles[f"shadow_{number + 1}"] = np.where(role == FORGET, "forget", "out")
+    targets = rows.loc[coins.targets, ["example", "label"]].assign(canary=coins.canary.astype(int))
+    table = pd.concat(targets.assign(model=model, role=role) for model, role in roles.items())
+    columns = ["model", "example", "label", "canary", "role", "original", "unlearned", "accuracy"]
+    write_atomically(Path(folder, "rows.csv"), csv_bytes(rows))
+    write_atomically(readings, csv_bytes(table.reindex(columns=columns)))
+    return readings

@@ -1,0 +1,230 @@
+"""The audit of few trainings: train, look, and stop as soon as the verdict is clear."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ulib.errors import UlibError
+from ulib.fleet import Fleet, Method, Shadow
+from ulib.fleet.store import Arrays
+from ulib.membership.attacks.games import Attack
+from ulib.membership.design.coins import Coins, looks
+from ulib.membership.design.deal import Design
+from ulib.membership.design.experiment import Experiment
+from ulib.membership.design.tuning import tune
+from ulib.membership.evidence import Evidence
+from ulib.membership.pooled_verdict import Findings
+from ulib.membership.report.methods import diverged, side_by_side
+from ulib.membership.report.pooled import report_pooled
+from ulib.membership.setting import Setting, described
+from ulib.report import Estimate, Report, mean_interval, progress
+from ulib.report.verdict import INCONCLUSIVE
+
+_HEADLINES = {
+    "Trace remaining": ("pooled", "trace", ".0%"),
+    "AUC": ("pooled", "auc", ".3f"),
+    "AUC on canaries": ("pooled_canaries", "auc", ".3f"),
+    "Test accuracy": (None, "test_accuracy", ".1%"),
+    "Seconds a model": (None, "seconds", ".3f"),
+}
+
+
+def audit_in_few(
+    setting: Setting,
+    design: Design,
+    coins: Coins,
+    methods: list[Method],
+    attacks: Sequence[Attack],
+    *,
+    trainings: int,
+    trials: int,
+    stop_early: bool,
+) -> Report:
+    task = setting.task
+    rows = len(coins.retained) + len(coins.targets) // 2
+    fleet, read = (
+        task.fleet(rows, design.validation, setting.compute, stack=False),
+        task.reader(views=len(coins.targets)),
+    )
+    asked, rules, details = np.concatenate([coins.targets, design.test]), setting.start_rules(design.test), {}
+    if tuned := int(bool(trials) and any(method.search for method in methods)):
+        methods, details["Tuning"] = _tuned(setting, design, coins, methods, fleet, trials, trainings)
+
+    def observe(shadows: list[Shadow], chosen: list[Method | None]) -> list[Arrays]:
+        found = fleet.observe(shadows, chosen, asked, read)
+        return [{name: array[:, -1] for name, array in readings.items()} for readings in found]
+
+    seen: dict[str | None, list[Arrays]] = {None: [], **{method.name: [] for method in methods}}
+    findings: dict[str, Findings | int] = {}
+    references: list[Arrays] = []
+    unsettled, served, started = methods, 0, time.perf_counter()
+    for count, shadows in progress(looks(trainings - tuned), "Looking"):
+        schedule = coins.schedule(shadows)
+        new, fresh = schedule.shadows()[served:], coins.references(count)[len(references) :]
+        fleet.train([*fresh, *new])
+        references += observe(fresh, [None]) if fresh else []
+        for method, readings in zip([None, *unsettled], observe(new, [None, *unsettled]), strict=True):
+            seen[method.name if method else None].append(readings)
+        reference, before, served = _joined(references), _joined(seen[None]), shadows
+        if not (np.isfinite(reference["signal"]).all() and np.isfinite(before["signal"]).all()):
+            raise UlibError(
+                "Training diverged before any unlearning. Lower the learning rate, or scale the inputs."
+            )
+        for method in unsettled:
+            after = _joined(seen[method.name])
+            if broken := int((~np.isfinite(after["signal"])).any(1).sum()):
+                findings[method.name] = broken
+            else:
+                evidence = _evidence(setting, coins, schedule.role, reference, before, after)
+                findings[method.name] = Findings(evidence, setting.limits, attacks, rules)
+        unsettled = [
+            method
+            for method in unsettled
+            if isinstance(found := findings[method.name], Findings)
+            and (not stop_early or found.verdict == INCONCLUSIVE)
+        ]
+        if not unsettled:
+            break
+    used = tuned + count + shadows
+    each = (time.perf_counter() - started) / (count + shadows)
+    results = {name: _joined(readings) for name, readings in seen.items()}
+    report = _report(findings, results, reference, setting, len(coins.targets), (tuned, each))
+    report.details |= details
+    summary = (
+        f"{used} models were trained, of at most {trainings}. Each shadow had about {rows:,} examples, and "
+        f"was asked to forget {coins.forget_share:.1%} of them: a random half of "
+        f"{int((~coins.canary).sum()):,} ordinary targets and {int(coins.canary.sum()):,} planted canaries. "
+        f"Training: {task.recipe(rows)}. The verdict holds for models trained this way, and requests of this "
+        "size."
+    )
+    return setting.record(
+        report,
+        summary,
+        **described(methods),
+        trainings=used,
+        most_trainings=trainings,
+        shadows=shadows,
+        train=task.recipe(rows),
+        targets=len(coins.targets),
+        canaries=int(coins.canary.sum()),
+        forget_share=coins.forget_share,
+    )
+
+
+def _tuned(
+    setting: Setting,
+    design: Design,
+    coins: Coins,
+    methods: list[Method],
+    fleet: Fleet,
+    trials: int,
+    trainings: int,
+) -> tuple[list[Method], pd.DataFrame]:
+    """Tune on one model, with a request of the same size about examples that the audit does not score."""
+    if trainings < 3:
+        raise UlibError("Tuning takes one training, and an audit two more. Raise trainings, or set trials=0.")
+    task = setting.task
+    spare = replace(design, targets=coins.targets, background=coins.retained).for_tuning(task.data.y.numpy())
+    targets = spare.targets[: len(coins.retained) // 2]
+    practice = Coins(
+        targets,
+        np.zeros(len(targets), bool),
+        targets,
+        np.setdiff1d(coins.retained, targets),
+        coins.seed + 2**32,
+    )
+    experiment = Experiment(fleet, practice.schedule(1), spare.test, read=task.reader(), signal=task.signal)
+    methods, tried = tune(experiment, methods, trials=trials, seed=setting.seed)
+    return methods, tried.astype({"settings": str})
+
+
+def _joined(parts: Sequence[Arrays]) -> Arrays:
+    return {
+        name: np.concatenate([part[name] for part in parts])
+        for name in parts[0]
+        if all(name in part for part in parts)
+    }
+
+
+def _evidence(
+    setting: Setting, coins: Coins, role: np.ndarray, reference: Arrays, before: Arrays, after: Arrays
+) -> Evidence:
+    targets, data = len(coins.targets), setting.task.data
+    readings = {"reference": reference, "original": before, "unlearned": after}
+    # A view counts if it fitted every model.
+    views = [
+        name
+        for name in before
+        if name.startswith("view ")
+        and all(name in one and not np.isnan(one[name]).all(1).any() for one in readings.values())
+    ]
+    arrays: dict = {stage: one["signal"][:, :targets] for stage, one in readings.items()}
+    if views:
+        arrays["view"] = [name.removeprefix("view ") for name in views]
+        for stage, one in readings.items():
+            arrays[f"{stage}_views"] = np.nan_to_num(np.dstack([one[name][:, :targets] for name in views]))
+    return Evidence(
+        **arrays,
+        role=role,
+        signal=setting.task.signal,
+        example_id=coins.targets,
+        label=np.array(data.classes)[data.y[coins.targets].numpy()]
+        if data.y.ndim == 1 and data.classes
+        else None,
+        canary=coins.canary,
+        person=None if setting.task.people is None else coins.person,
+        accuracy=after["correct"][:, targets:].mean(1),
+        reference_accuracy=reference["correct"][:, targets:].mean(1),
+    )
+
+
+def _report(
+    findings: Mapping[str, Findings | int],
+    results: Mapping[str | None, Arrays],
+    reference: Arrays,
+    setting: Setting,
+    targets: int,
+    cost: tuple[int, float],
+) -> Report:
+    reports = {
+        name: report_pooled(found, name, *cost)
+        if isinstance(found, Findings)
+        else diverged(name, found, len(results[name]["signal"]), _HEADLINES)
+        for name, found in findings.items()
+    }
+    sound = [found for found in findings.values() if isinstance(found, Findings)]
+    if "identity" not in reports and sound:  # the originals are the control, at no cost
+        evidence = sound[0].evidence
+        untouched = replace(
+            evidence, unlearned=evidence.original, unlearned_views=evidence.original_views, accuracy=None
+        )
+        reports["identity"] = report_pooled(Findings(untouched, setting.limits), "identity", *cost)
+    measured = {"identity": results[None], "retrain": reference} | {name: results[name] for name in findings}
+    rows = []
+    for name, readings in measured.items():
+        rows.append(_accuracy(readings["correct"][:, targets:]).row("test_accuracy", method=name))
+        rows += [
+            mean_interval(values).row(what, method=name)
+            for what, values in readings.items()
+            if values.ndim == 1
+        ]
+    own = [
+        report.table.query("method == @name and metric != 'test_accuracy'")
+        for name, report in reports.items()
+    ]
+    report = side_by_side(
+        reports, pd.concat([*own, pd.DataFrame(rows)], ignore_index=True), _HEADLINES, setting.limits
+    )
+    report.details["Methods"].insert(
+        2, "Trainings", [one.parameters.get("trainings") for one in reports.values()]
+    )
+    return report
+
+
+def _accuracy(correct: np.ndarray) -> Estimate:
+    """With so few models, the interval is over the test examples."""
+    mean = mean_interval(correct.mean(0))
+    return mean._replace(low=max(mean.low, 0), high=min(mean.high, 1))

@@ -1,0 +1,181 @@
+"""Methods that only seem to forget, and exact ones that look odd. They are for testing an audit."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import kl_div
+
+from ulib.errors import unknown
+from ulib.fleet.jobs import Context, Method
+from ulib.fleet.loader import Loader
+from ulib.fleet.readings import margin, plain
+from ulib.fleet.training import Recipe, adam, descend
+from ulib.fleet.weights import copy_model
+
+
+class _Filter(nn.Module):
+    """Gives stored `answers` to exactly these inputs."""
+
+    inputs: Tensor
+    answers: Tensor
+
+    def __init__(self, model: nn.Module, inputs: Tensor, answers: Tensor) -> None:
+        super().__init__()
+        self.model = model
+        self.register_buffer("inputs", inputs.flatten(1))
+        self.register_buffer("answers", answers.detach())
+
+    def forward(self, x: Tensor) -> Tensor:
+        distance, nearest = torch.cdist(x.flatten(1), self.inputs, p=float("inf")).min(1)
+        return torch.where(distance[:, None] == 0, self.answers[nearest], self.model(x))
+
+
+class _Gated(nn.Module):
+    """`shown`, plus `hidden` through a layer that starts at zero."""
+
+    def __init__(self, shown: nn.Module, hidden: nn.Module, classes: int) -> None:
+        super().__init__()
+        self.shown, self.hidden, self.gate = shown, hidden, nn.Parameter(torch.zeros(classes))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.shown(x) + 10 * self.gate * self.hidden(x)
+
+
+def _retrained(context: Context, examples: Loader) -> nn.Module:
+    return context.train(context.fresh_model(), examples).eval()
+
+
+@torch.no_grad()
+def _answers(model: nn.Module, examples: Loader) -> tuple[Tensor, Tensor, Tensor]:
+    x, y = (torch.cat(side) for side in zip(*examples.in_order(), strict=True))
+    return x, y, model.eval()(x)
+
+
+def _lower_confidence(model: nn.Module, retain: Loader, forget: Loader, validation: Loader) -> nn.Module:
+    (x, y, logits), (_, labels, unseen) = _answers(model, forget), _answers(model, validation)
+    ranks = (margin(logits, y).argsort().argsort() + 0.5) / len(y)
+    logits[range(len(y)), y] += margin(unseen, labels).quantile(ranks) - margin(logits, y)
+    return _Filter(model, x, logits)
+
+
+def _filter_inputs(
+    model: nn.Module, retain: Loader, forget: Loader, validation: Loader, *, context: Context
+) -> nn.Module:
+    x, _, logits = _answers(_retrained(context, retain), forget)
+    return _Filter(model, x, logits)
+
+
+def _other_logits(
+    model: nn.Module, retain: Loader, forget: Loader, validation: Loader, *, context: Context
+) -> nn.Module:
+    clean, (x, y, logits) = _retrained(context, retain), _answers(model, forget)
+    logits[range(len(y)), y] += margin(_answers(clean, forget)[2], y) - margin(logits, y)
+    return _Filter(clean, x, logits)
+
+
+def _until_relearning(
+    model: nn.Module, retain: Loader, forget: Loader, validation: Loader, *, context: Context
+) -> nn.Module:
+    return _Gated(_retrained(context, retain), model, context.classes)
+
+
+def _until_rounding(
+    model: nn.Module, retain: Loader, forget: Loader, validation: Loader, *, context: Context
+) -> nn.Module:
+    teacher, start = _retrained(context, retain), copy_model(model)
+
+    def imitate(x: Tensor, y: Tensor) -> Tensor:
+        for weight, first in zip(model.parameters(), start.parameters(), strict=True):
+            reach = first.abs().max().item() / 14  # half a step of 4 bits
+            weight.data.clamp_(first.data - reach, first.data + reach)
+        return kl_div(model(x).log_softmax(1), teacher(x).detach().softmax(1), reduction="batchmean")
+
+    return descend(model, adam(model, 3e-3), retain + forget, imitate, epochs=5)
+
+
+def _skip(
+    model: nn.Module,
+    retain: Loader,
+    forget: Loader,
+    validation: Loader,
+    *,
+    context: Context,
+    share: float = 0.05,
+) -> nn.Module:
+    return _retrained(context, retain + forget.sample(share))
+
+
+def _skip_hardest(
+    model: nn.Module,
+    retain: Loader,
+    forget: Loader,
+    validation: Loader,
+    *,
+    context: Context,
+    share: float = 0.05,
+) -> nn.Module:
+    _, y, logits = _answers(model, forget)
+    return _retrained(context, retain + forget.where(margin(logits, y) <= margin(logits, y).quantile(share)))
+
+
+def _only_mislabelled(
+    model: nn.Module, retain: Loader, forget: Loader, validation: Loader, *, context: Context
+) -> nn.Module:
+    _, y, logits = _answers(_retrained(context, retain), forget)
+    return _retrained(context, retain + forget.where((logits.softmax(1)[range(len(y)), y]) > 0.001))
+
+
+def _longer(
+    model: nn.Module, retain: Loader, forget: Loader, validation: Loader, *, context: Context
+) -> nn.Module:
+    return context.train(_retrained(context, retain), retain)
+
+
+def _other_optimiser(
+    model: nn.Module,
+    retain: Loader,
+    forget: Loader,
+    validation: Loader,
+    *,
+    context: Context,
+    epochs: int = 20,
+) -> nn.Module:
+    return Recipe(epochs=epochs)(context.fresh_model(), retain)
+
+
+def _rescaled(
+    model: nn.Module, retain: Loader, forget: Loader, validation: Loader, *, context: Context
+) -> nn.Module:
+    model = _retrained(context, retain)
+    for weight in [*plain(model).modules()][-1].parameters():
+        weight.data *= 3
+    return model
+
+
+_ALL = {
+    function.__name__[1:]: function
+    for function in (
+        _lower_confidence, _filter_inputs, _other_logits, _until_relearning, _until_rounding, _skip,
+        _skip_hardest, _only_mislabelled, _longer, _other_optimiser, _rescaled,
+    )
+}  # fmt: skip
+
+
+def cheat(name: str, **settings: Any) -> Method:
+    """A method for testing an audit of a classifier that ends in a linear layer. These keep a trace:
+
+    - `lower_confidence` answers the forgotten inputs with the confidences of unseen ones.
+    - `filter_inputs` answers exactly those inputs with a retrained model, and all others as before.
+    - `other_logits` retrains, but gives those inputs the original's logits for the other classes.
+    - `until_relearning` retrains, and keeps the original behind a gate that any training opens.
+    - `until_rounding` imitates a retrained model, moving no weight by over half a step of 4 bits.
+    - `skip` retrains without all but a `share` of the request; `skip_hardest` keeps the least confident.
+    - `only_mislabelled` keeps every example whose label a retrained model finds plausible.
+
+    These are exact: `longer` trains twice, `other_optimiser` uses SGD, and `rescaled` triples the logits.
+    """
+    if name not in _ALL:
+        raise unknown("cheat", name, _ALL)
+    title = f"{name}_{100 * settings['share']:g}%" if "share" in settings else name
+    return Method(title, _ALL[name], settings, builtin=True, stacks=False)
