@@ -56,10 +56,15 @@ def test_a_leak_that_the_average_hides(simulate, kind, shift):
 
 
 def test_false_alarms_are_controlled_over_all_those_looks(simulate):
-    nulls = (
-        replace(simulate(36, 120, offset=1, seed=seed), label=np.arange(120) % 10) for seed in range(100)
-    )
-    assert sum(min(pocket.p for pocket in pockets(evidence)) < 0.01 for evidence in nulls) <= 5
+    label, alarms = np.arange(240) % 3, 0
+    for seed in range(100):
+        null, knack = (
+            simulate(12, 240, offset=1, seed=seed),
+            np.random.default_rng(seed).normal(0, 3, (12, 3)),
+        )
+        found = pockets(replace(null, unlearned=null.unlearned + knack[:, label], label=label))
+        alarms += min(pocket.p for pocket in found) < 0.01
+    assert alarms <= 5
 
 
 def test_a_trace_in_the_other_classes(simulate):

@@ -20,8 +20,8 @@ from ulib.fleet import Method, TextRecipe, read_span
 from ulib.fleet.jobs import Read, Train
 from ulib.fleet.models.checkpoint import Encoder, causal_model, check_causal, tokenizer_of, window_of
 from ulib.fleet.models.recall import check_tokens, windows
-from ulib.fleet.store import Arrays
 from ulib.fleet.models.text import token_loss
+from ulib.fleet.store import Arrays
 from ulib.tasks.network import NetworkTask
 from ulib.tasks.views import Views
 from ulib.unlearning.catalogue import TEXT

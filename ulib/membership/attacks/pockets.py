@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ulib.membership.attacks.holdout import standardise
+from ulib.membership.attacks.holdout import group_codes, standardise
 from ulib.membership.evidence import FORGET, OUT, Evidence
 
 _CANDIDATES, _EXACT_UP_TO = 30, 60
@@ -29,16 +29,17 @@ def pockets(evidence: Evidence) -> list[Pocket]:
     [signal], _ = standardise(np.where(asked, evidence.unlearned, np.nan))
     heads, cells = mean(evidence.role == FORGET) > 0.5, pd.DataFrame(mean(signal))
     cells = cells.sub((cells - cells.median()).median(axis=1), axis=0)  # less each model's offset
-    ranks = (
-        cells.rank().sub((cells.count() + 1) / 2).div(cells.count()).to_numpy()
-    )  # among an example's models
-    surprise = (cells - cells.median()).to_numpy()
+    # An example's usual signal comes from other blocks: within one, the role tells which models were asked.
+    blocks = cells.groupby(group_codes(evidence.group, evidence.models))
+    others = cells.count() - blocks.transform("count")
+    usual = (cells.sum() - blocks.transform("sum")) / others.where(others > 0)
+    surprise = (cells - usual).to_numpy()
     found = [
         _strongest("example", names, cells.to_numpy().T, heads.T),
-        _strongest("model", np.arange(evidence.models), ranks + 1e-9 * surprise, heads),
+        _strongest("model", np.arange(evidence.models), surprise, heads),
     ]
     if evidence.label is not None and evidence.person is None:
-        found.append(_strongest_class(evidence.label, ranks, heads))
+        found.append(_strongest_class(evidence.label, surprise, heads))
     return [pocket for pocket in found if pocket]
 
 
@@ -59,12 +60,12 @@ def _strongest(kind: str, names: np.ndarray, values: np.ndarray, heads: np.ndarr
     return min(results, key=lambda pocket: pocket.p, default=None)
 
 
-def _strongest_class(label: np.ndarray, ranks: np.ndarray, heads: np.ndarray) -> Pocket | None:
+def _strongest_class(label: np.ndarray, values: np.ndarray, heads: np.ndarray) -> Pocket | None:
     """Within each model, where roles are random, so that a model that is good at a class accuses nothing."""
     classes, results = np.unique(label), []
     for name in classes:
         excess, variance, pairs = (
-            part.sum() for part in _rank_sums(ranks[:, label == name], heads[:, label == name])
+            part.sum() for part in _rank_sums(values[:, label == name], heads[:, label == name])
         )
         if variance > 0:
             p = 2 * len(classes) * stats.norm.sf(abs(excess) / np.sqrt(variance))

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -71,19 +72,23 @@ def attack(
     limits = Limits(
         auc_margin=auc_margin, max_tpr=max_tpr, min_models=min_models, accuracy_margin=accuracy_margin
     )
+    # Saving this report where an audit saved its own must not remove the evidence.
+    rewritten = isinstance(evidence, str | os.PathLike) and Path(evidence).name == "evidence.npz"
     if isinstance(evidence, str | os.PathLike):
         evidence = Evidence.load(evidence)
     if not isinstance(evidence, Evidence):
         raise UlibError(f"attack takes an Evidence or the path of a file, not a {type(evidence).__name__}.")
     if evidence.reference is None:
-        return judge(evidence, limits, method, attacks, seed)
+        return replace(
+            judge(evidence, limits, method, attacks, seed), evidence=evidence if rewritten else None
+        )
     report = report_pooled(Findings(evidence, limits, attacks), method)
     report.parameters |= {
         **asdict(limits),
         "signal": evidence.signal,
     }
     report.provenance |= {"data": {"evidence": _summary(evidence, None)}}
-    return replace(report, evidence=None)
+    return report
 
 
 def judge(
