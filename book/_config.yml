@@ -27,6 +27,7 @@ sphinx:
     extensions: [jupyter_book, myst_nb, reference, sphinx-mathjax-offline, sphinx.ext.napoleon, sphinx_book_theme,
                  sphinx_comments, sphinx_copybutton, sphinx_design, sphinx_external_toc, sphinx_togglebutton]
     html_context: {default_mode: light}
+    html_domain_indices: false
     html_show_copyright: false
     html_show_search_summary: false  # a page opened as a file may not fetch the others
     html_theme_options:

@@ -148,7 +148,7 @@ def _for_reading(outcome: Outcome) -> NotebookNode:
     }
     for what, cells in folded.items():
         for cell in cells:
-            cell.metadata["tags"] = ["hide-cell"]
+            cell.metadata["tags"] = sorted({*cell.metadata.get("tags", []), "hide-cell"})
             cell.metadata["mystnb"] = {"code_prompt_show": f"Show {what}", "code_prompt_hide": f"Hide {what}"}
     for cell in notebook.cells:
         shown = [output.data for output in cell.get("outputs", []) if "data" in output]
