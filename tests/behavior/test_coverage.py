@@ -129,6 +129,24 @@ def test_unusual_inputs_give_a_report(kind, tmp_path):
     assert sorted(ulib.select_tests(model, model, x[:10], x[:0], x[10:], budget=4, **FAST)) == [0, 1, 2, 3]
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("clustering", ["hdbscan", "kmeans"])
+@pytest.mark.parametrize(("distinct", "copies"), [(1, 45), (3, 41), (7, 23)])
+def test_copies_of_an_input_share_a_subspace(digits, clustering, distinct, copies):
+    reference, options = (
+        digits.reference[:distinct].repeat(copies, 1, 1, 1),
+        {"clustering": clustering, **FAST},
+    )
+    report = ulib.coverage(digits.model, reference, reference[:1], **options)
+    assert values(report)["subspaces"] <= distinct
+    assert not (report.details["Subspaces"]["inputs"] % copies).any()
+    assert values(report)["point_coverage"] == pytest.approx(1 / distinct)
+    chosen = ulib.select_tests(
+        digits.pruned, digits.model, reference, [], reference, budget=distinct, **options
+    )
+    assert sorted(chosen % distinct) == list(range(distinct))
+
+
 def test_no_step_holds_a_matrix_of_all_pairs(monkeypatch):
     class Largest(TorchDispatchMode):
         cells = 0

@@ -64,6 +64,15 @@ def test_planted_subspaces_are_found_largest_first_and_weighted(clustering):
     assert (space.assign([[99, 99, 99, 99]])[0] == -1) == (clustering != "kmeans")
 
 
+@SEEDS
+@pytest.mark.parametrize("options", [{"clustering": "hdbscan"}, {"clustering": "kmeans", "count": 9}])
+def test_points_that_differ_only_by_rounding_are_never_split(seed, options):
+    rng, homes = np.random.default_rng(seed), np.arange(4).repeat(40)
+    space = Space(np.eye(4)[homes] + 1e-6 * rng.integers(2, size=(160, 4)), seed=seed, **options)
+    assert adjusted_rand_score(homes, space.subspace) == 1
+    assert space.sizes.tolist() == [40] * 4
+
+
 def test_clustering_a_sample_labels_every_point(monkeypatch):
     monkeypatch.setattr("ulib.behavior.space._MOST_POINTS", 90)
     points, labels = blobs((100, 100, 100))

@@ -131,7 +131,7 @@ class Survey:
         collapsed = self.space.radius < 1e-3
         findings = {
             f"The {len(self.suite):,} tests reach {reach:.1%} of the reference inputs.": True,
-            "That means little: most inputs give identical signals. Is the model trained?": collapsed,
+            "That means little: most inputs give identical signals, as copies or an untrained model do.": collapsed,
             f"{tested} Untested: {listed}." if untested else tested: len(counts),
             f"{_proportion(self.gaps):.1%} of the reference lost its cover in the change.": self.before,
         }

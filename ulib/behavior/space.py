@@ -11,7 +11,7 @@ import torch
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.special import entr
-from sklearn.cluster import HDBSCAN, KMeans
+from sklearn.cluster import DBSCAN, HDBSCAN, KMeans
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import pairwise_distances, silhouette_score
@@ -51,8 +51,12 @@ def _find_subspaces(points: Tensor, method: str, count: int | None, radius: floa
     with np.errstate(invalid="ignore", divide="ignore"):
         pca = PCA(min(_COMPONENTS, *values.shape), svd_solver="randomized", random_state=seed).fit(values)
     reduced = values @ pca.components_.T
+    # Copies of an input differ by rounding, and would be clustered apart. The first stands for them all.
+    copies = DBSCAN(SLACK + 1e-3 * np.linalg.norm(reduced.std(0)), min_samples=1).fit_predict(reduced)
+    first = np.unique(copies, return_index=True)[1][copies]
+    reduced = reduced[first]
     if method != "kmeans":
-        labels = _hdbscan(reduced)
+        labels = _hdbscan(reduced)[first]
         if method == "hdbscan" or np.mean(labels == NOISE) <= 0.5:
             return Subspaces("hdbscan", sample, _largest_first(labels)[labels], reach=radius)
     with warnings.catch_warnings():
