@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import ulib
+from ulib.behavior import baseline_choices, read_signals
 from ulib.data import load_images
 
 FAST = {"anchors": 4}
@@ -195,6 +196,54 @@ def test_bad_input_is_explained(change, message):
     }
     with pytest.raises(ulib.UlibError, match=message):
         ulib.coverage(**arguments | change)
+
+
+def table(logits):
+    """A classifier that gives the n-th one-hot input the n-th row of logits."""
+    model = nn.Linear(4, 3, bias=False)
+    model.weight.data = torch.tensor(logits).T
+    return model
+
+
+def test_faults_are_spread_over_the_kinds_of_failure_that_the_suite_lacks():
+    # Kinds 0 and 1 change their answer, the first more suspiciously. Kind 2 is doubtful, and kind 3 is not.
+    old = table([[6, 0, 0], [0, 1, 0], [0, 0, 0.5], [0, 0, 9]])
+    new = table([[1, 2, 0], [0, 0, 3], [0, 0, 0.5], [0, 0, 9]])
+    kinds = np.array([3, 2, 1, 0]).repeat(5)
+    x = torch.eye(4)[kinds] + 0.01 * torch.randn(20, 4, generator=torch.Generator().manual_seed(0))
+
+    def picks(suite, budget, changed=new):
+        return ulib.select_tests(old, changed, x, suite, x, budget=budget, goal="faults", **FAST)
+
+    everything = picks([], 20)
+    assert sorted(everything) == list(range(20))
+    assert kinds[everything[:2]].tolist() == [0, 1]
+    assert kinds[everything[10:]].tolist() == [2] * 5 + [3] * 5
+    assert picks([], 3).tolist() == everything[:3].tolist()
+    assert kinds[picks(x[-1:], 1)].tolist() == [1]
+    assert kinds[picks([], 5, changed=old)].tolist() == [2] * 5
+    signals = [read_signals(model, x, names=["activation", "logits"]) for model in (old, new)]
+    rows = np.arange(20)
+    plain = baseline_choices(signals[1], rows, rows[:0], rows, budget=20, before=signals[0])["disagreement"]
+    assert kinds[plain].tolist() == kinds[::-1].tolist()
+
+
+def test_looking_for_faults_finds_more_regressions_than_restoring_coverage(digits):
+    pool, truth = digits.pool[:300], digits.classes[:300]
+    models = [copy.deepcopy(model).eval() for model in (digits.model, digits.pruned)]
+    regressed = ((models[0](pool).argmax(1) == truth) & (models[1](pool).argmax(1) != truth)).numpy()
+    problem = *models, digits.reference[:60], [], pool
+    faults, cover = (ulib.select_tests(*problem, budget=15, goal=g, **FAST) for g in ("faults", "coverage"))
+    assert regressed[faults].mean() > 2 * max(regressed.mean(), regressed[cover].mean())
+
+
+@pytest.mark.parametrize(
+    ("goal", "classes", "message"), [("fault", 2, "Did you mean 'faults'"), ("faults", 3, "2 and 3 classes")]
+)
+def test_a_goal_must_make_sense(goal, classes, message):
+    x = torch.randn(20, 4)
+    with pytest.raises(ulib.UlibError, match=message):
+        ulib.select_tests(nn.Linear(4, 2), nn.Linear(4, classes), x, [], x, budget=2, goal=goal)
 
 
 @pytest.mark.parametrize("budget", [-1, 6, 2.5])

@@ -13,14 +13,14 @@ from ulib.behavior.change import estimate_change
 from ulib.behavior.classifier import Checkpoint, Classifier, checked_inputs, checked_labels
 from ulib.behavior.geometry import SignalWeights, embed, signal_shares
 from ulib.behavior.report import Survey
-from ulib.behavior.selection import check_budget, choose_tests
+from ulib.behavior.selection import check_budget, choose_tests, seek_faults
 from ulib.behavior.signals import ANCHORS, LEARNING, can_read, pick_anchors, read_signals
 from ulib.behavior.space import Space
 from ulib.data.dataset import content_hash
 from ulib.errors import UlibError, unknown
 from ulib.report import Report
 
-_FEWEST = 10
+_FEWEST, _GOALS = 10, ("coverage", "faults")
 
 
 def coverage(
@@ -128,26 +128,31 @@ def select_tests(
     candidates: Any,
     *,
     budget: int,
+    goal: str = "coverage",
     signals: SignalWeights = LEARNING,
     share: float = 0.01,
     clustering: str = "auto",
     landmarks: float = 0.05,
     tolerance: float = 0.5,
     anchors: Any = ANCHORS,
+    width: int = 512,
     seed: int = 0,
 ) -> np.ndarray:
-    """Indices of the `budget` candidates that best restore a suite's coverage after a change, best first.
+    """Indices of the `budget` candidates to add to a suite after a change, best first.
 
-    No label is needed, the models are left unchanged, and their architectures may differ. The new geometry is
-    estimated from landmarks, and recomputed in full if the estimate fails its own check.
+    No label is needed, the models are left unchanged, and their architectures may differ.
 
     Args:
         reference: Inputs like those that the model will meet.
         tests: The inputs of the present suite, which may be empty.
         candidates: The inputs to choose from.
+        goal: `coverage` restores the suite's coverage, in a geometry that is estimated from landmarks, or
+            recomputed if the estimate fails its own check. `faults` looks for regressions: it takes inputs
+            whose answer changed, each as unlike the others as it can, and then the least confident.
         signals: As for `coverage`, as are `share`, `clustering` and `anchors`.
         landmarks: The share of the reference at which the new model is read first. 1 reads it everywhere.
         tolerance: The largest error to accept in the estimate, relative to the size of the change.
+        width: Of the gradient and Jacobian sketches.
 
     Example:
         Inputs come in three kinds of 30. The suite holds only the first, so it gains the other two.
@@ -159,12 +164,25 @@ def select_tests(
         >>> chosen = ulib.select_tests(old, new, reference=x, tests=x[:10], candidates=x, budget=2)
         >>> sorted((chosen // 30).tolist())
         [1, 2]
+        >>> suspects = x[ulib.select_tests(old, new, x, x[:10], x, budget=2, goal="faults")]
+        >>> (old(suspects).argmax(1) != new(suspects).argmax(1)).tolist()
+        [True, True]
     """
+    if goal not in _GOALS:
+        raise unknown("goal", goal, _GOALS)
     groups = _checked(reference=reference, tests=tests, candidates=candidates)
     inputs, sizes = torch.cat(groups), [len(group) for group in groups]
     check_budget(budget, sizes[2])
-    shares = _usable(signals, inputs)
-    read = partial(read_signals, names=shares, anchors=pick_anchors(groups[0], anchors, seed), seed=seed)
+    shares, anchors = _usable(signals, inputs), pick_anchors(groups[0], anchors, seed)
+    read = partial(read_signals, names=shares, anchors=anchors, width=width, seed=seed)
+    if not budget:
+        return np.zeros(0, int)
+    if goal == "faults":
+        inputs = torch.cat([groups[2], groups[1]])
+        was, now = (read(model, inputs, names=["logits"])["logits"] for model in (old_model, new_model))
+        return seek_faults(
+            was, now, lambda rows: embed(read(new_model, inputs[rows]), weights=shares), sizes[2], budget
+        )
     change = estimate_change(
         read(old_model, inputs),
         lambda rows: read(new_model, inputs[rows]),

@@ -1,6 +1,6 @@
 """Which candidates to add to a suite, without their labels: our way, and the established ones."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Integral
 from typing import Any
 
@@ -99,6 +99,41 @@ def _turns(groups: np.ndarray) -> np.ndarray:
     return pd.Series(groups).groupby(groups).cumcount().to_numpy()
 
 
+def seek_faults(
+    old: np.ndarray,
+    new: np.ndarray,
+    place: Callable[[np.ndarray], torch.Tensor],
+    candidates: int,
+    budget: int,
+) -> np.ndarray:
+    """The order of `_disagreement`, with the disagreements spread over the geometry.
+
+    Args:
+        old: The old model's logits on the `candidates` and then on the present tests; `new` likewise.
+        place: Gives the points of some rows. Only disagreements are placed.
+    """
+    order, chance = _disagreement(old, new)
+    order, suspects = order[order < candidates], np.flatnonzero(chance)
+    tested = suspects >= candidates
+    if count := min(budget, int(np.sum(~tested))):
+        points, worth = place(suspects), torch.from_numpy(chance[suspects])
+        order[:count] = suspects[farthest_first(points, points[tested], tested, count, worth)]
+    return order[:budget]
+
+
+def _disagreement(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows by their chance of being a regression and then by the new model's doubt, and that chance.
+
+    It is 0 where the answers agree, and otherwise the two models' mean probability of the old answer.
+    """
+    if old.shape != new.shape:
+        raise UlibError(f"Models with {old.shape[1]} and {new.shape[1]} classes have no answers to compare.")
+    old, new = (softmax(logits.astype(float), axis=1) for logits in (old, new))
+    answers = old.argmax(1)
+    chance = (old + new)[np.arange(len(old)), answers] / 2 * (answers != new.argmax(1))
+    return np.lexsort((np.square(new).sum(1), -chance)), chance
+
+
 def surprise(signals: Signals, reference: np.ndarray) -> np.ndarray:
     """Distance-based surprise adequacy of every row, from its `activation` and `logits`.
 
@@ -136,12 +171,14 @@ def baseline_choices(
     candidates: np.ndarray,
     *,
     budget: int,
+    before: Signals | None = None,
     seed: int = 0,
 ) -> dict[str, np.ndarray]:
     """What each baseline would add to `tests`, as positions in `candidates`, best first.
 
     `random`; `stratified`, random within each predicted class in turn; `deepgini`, the largest 1 − Σp²;
-    `surprise`, the most surprising; and `neurons`, the most additional neuron coverage.
+    `surprise`, the most surprising; and `neurons`, the most additional neuron coverage. With the signals
+    `before` a change there is also `disagreement`: changed answers, the likeliest regression first.
     `reference`, `tests` and `candidates` are row numbers in `signals`, which hold `activation` and `logits`.
     """
     check_budget(budget, len(candidates))
@@ -156,4 +193,6 @@ def baseline_choices(
         "surprise": np.argsort(-surprise(signals, reference)[candidates], kind="stable"),
         "neurons": np.concatenate([covering, shuffled[~np.isin(shuffled, covering)]]),
     }
+    if before is not None:
+        orders["disagreement"] = _disagreement(before["logits"][candidates], logits)[0]
     return {name: order[:budget] for name, order in orders.items()}
