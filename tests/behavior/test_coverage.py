@@ -62,8 +62,9 @@ def test_two_classes_score_clearly_lower_than_a_balanced_suite_of_equal_size(dig
 def test_no_tests_cover_nothing_and_the_reference_covers_everything(digits):
     reference = digits.reference[:150]
     for tests, expected in [([], 0), (reference, 1)]:
-        found = values(ulib.coverage(digits.model, reference, tests, **FAST))
-        assert found[["subspace_coverage", "point_coverage"]].tolist() == [expected, expected]
+        report = ulib.coverage(digits.model, reference, tests, **FAST)
+        assert values(report)[["subspace_coverage", "point_coverage"]].tolist() == [expected, expected]
+        assert len(report.plot().axes[0].get_legend().texts) == 1 + expected  # only gaps, or inputs and tests
 
 
 def test_the_model_and_the_random_generators_are_left_alone_and_a_seed_repeats(digits):

@@ -128,10 +128,10 @@ class Survey:
         untested = [_name(number) for number in np.flatnonzero(counts == 0)]
         listed = ", ".join(untested[:12]) + (", ..." if len(untested) > 12 else "")
         tested = f"Subspaces with a test: {np.sum(counts > 0)} of {len(counts)}."
-        collapsed = self.space.radius < 1e-3
+        alike = self.space.radius < 1e-3
         findings = {
             f"The {len(self.suite):,} tests reach {reach:.1%} of the reference inputs.": True,
-            "That means little: most inputs give identical signals, as copies or an untrained model do.": collapsed,
+            "That means little: most inputs give identical signals. Copies, or an untrained model?": alike,
             f"{tested} Untested: {listed}." if untested else tested: len(counts),
             f"{_proportion(self.gaps):.1%} of the reference lost its cover in the change.": self.before,
         }
