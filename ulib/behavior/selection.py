@@ -114,8 +114,8 @@ def seek_faults(
     """
     order, chance = _disagreement(old, new)
     order, suspects = order[order < candidates], np.flatnonzero(chance)
-    tested = suspects >= candidates
-    if count := min(budget, int(np.sum(~tested))):
+    tested = torch.from_numpy(suspects >= candidates)
+    if count := min(budget, int((~tested).sum())):
         points, worth = place(suspects), torch.from_numpy(chance[suspects])
         order[:count] = suspects[farthest_first(points, points[tested], tested, count, worth)]
     return order[:budget]
