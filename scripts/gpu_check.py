@@ -1,6 +1,6 @@
 """Check ulib on this machine's GPU, and write one file to send to its authors.
 
-It runs the CUDA tests, compares each kernel and two small audits with the CPU's, and runs the benchmark.
+It runs the CUDA tests, compares each kernel and three small audits with the CPU's, and runs the benchmark.
 It takes under ten minutes, uses no network, and leaves your cache alone.
 Exit status: 0 all passed, 1 a step failed or ran out of time, 2 could not run.
 """
@@ -57,7 +57,7 @@ def kernels(device: str) -> bool:
 
 
 def audits(device: str) -> bool:
-    """A stacked model with a built-in method, then a user's own model, training and method."""
+    """A stacked model with a built-in method, then a user's own, in full and in few trainings."""
     import torch
     from sklearn.datasets import load_digits
     from torch import nn
@@ -86,6 +86,7 @@ def audits(device: str) -> bool:
     cases = [
         (dense, "finetune", {"shadows": 24}),
         (convolutional, own_method, {"shadows": 12, "train": train}),
+        (convolutional, own_method, {"trainings": 8, "stop_early": False, "train": train}),
     ]
     agreed = True
     for factory, unlearn, options in cases:
@@ -95,13 +96,13 @@ def audits(device: str) -> bool:
             report = ulib.audit(factory, (x / 16, y), unlearn, device=on, workers=1, **options)
             print(f"{factory.__name__} model on {on}: {report.verdict}, {time.perf_counter() - start:.0f} s")
             rows = report.table.query(
-                "metric == 'test_accuracy' or (metric == 'auc' and attack == 'ruli_privacy')"
+                "metric == 'test_accuracy' or (metric == 'auc' and attack in ('ruli_privacy', 'pooled'))"
             )
             tables[side] = rows.set_index(["method", "metric"])["value"]
         table = tables["GPU"].to_frame("GPU").assign(CPU=tables["CPU"])
         table["within 0.03"] = (table["GPU"] - table["CPU"]).abs() <= 0.03
         print(table.round(4).to_string(), end="\n\n")
-        agreed &= len(table) == 6 and table["within 0.03"].all()
+        agreed &= len(table) == (5 if "trainings" in options else 6) and table["within 0.03"].all()
     return bool(agreed)
 
 

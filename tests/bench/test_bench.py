@@ -16,10 +16,13 @@ from ulib.bench.machine import Bench
 from ulib.bench.race import Way, Workload
 from ulib.bench.summary import markdown
 from ulib.bench.usual import in_default_layout
+from ulib.bench.verdicts import FEWEST
 from ulib.cli import app
 from ulib.fleet import Compute, model_factory
 from ulib.fleet import fleet as fleet_module
 from ulib.fleet.seeds import seeded
+from ulib.membership import Evidence, decide
+from ulib.studies.catalog import ROOT
 
 CPU = Compute("cpu", 1, None)
 
@@ -95,6 +98,13 @@ def test_the_table_gives_a_ratio_only_for_equal_outputs(scripted, monkeypatch, n
 def test_the_three_ways_agree(name, small):
     result = race.race(suite.WORKLOADS[name](small)._replace(flops=0), 1, CPU)
     assert result.difference <= result.workload.tolerance / 5
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("badteach", "LEAK"), ("retrain", "PASS")])
+def test_the_fewest_shadows_are_those_of_the_editions_evidence(name, verdict):
+    evidence = Evidence.load(ROOT / "book" / "edition" / "evidence" / f"cifar10_{name}.npz")
+    fewer, enough = (decide(evidence.subset(models=slice(FEWEST[name] - less))).verdict for less in (3, 0))
+    assert (fewer, enough) == ("INCONCLUSIVE", verdict)
 
 
 def test_ulib_trains_anew_in_every_round(small, monkeypatch):

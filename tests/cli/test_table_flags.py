@@ -7,7 +7,7 @@ from ulib.cli import app, main
 from ulib.data import read_table
 
 
-@pytest.mark.parametrize("command", ["attack", "audit-model", "fuzz"])
+@pytest.mark.parametrize("command", ["attack", "audit", "audit-model", "fuzz"])
 def test_every_option_of_the_reader_is_a_flag(command):
     flags = {flag.name for flag in typer.main.get_command(app).commands[command].params}
     assert flags >= set(inspect.signature(read_table).parameters) - {"path"}

@@ -7,6 +7,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader
 
+import ulib
 from ulib.data import Dataset
 from ulib.fleet import Compute, Fleet, Loader, Recipe, Shadow, model_factory, stack, training
 from ulib.fleet import fleet as fleet_module
@@ -160,6 +161,12 @@ def test_each_method_is_as_accurate_as_on_the_cpu(name):
     gpu, cpu = (make(device).observe(SHADOWS, [method(name)], TEST)[0] for device in ("cuda", "cpu"))
     assert np.isfinite(gpu["signal"]).all()
     assert gpu["correct"].mean() == pytest.approx(cpu["correct"].mean(), abs=0.15)
+
+
+@needs_cuda
+def test_every_view_runs_on_the_gpu():
+    report = ulib.audit(CNN, DATA, "finetune", trainings=2, train=RECIPE, device="cuda")
+    assert not any("not run" in note for note in report.notes) and "4_bits" in report.evidence.view
 
 
 @needs_cuda

@@ -79,6 +79,13 @@ def _one_shadow(
     return np.array(correct)
 
 
+def usual_setup(study: Study, device: str) -> Setup:
+    # Images stored pixel by pixel spare the baseline a copy of each.
+    decoded = replace(study.data, x=study.data.x.contiguous(memory_format=torch.channels_last))
+    factory = partial(in_default_layout, model_factory(study.model, study.data))
+    return UsualSetup(decoded, factory, study.recipe, study.batch_size, False, device)
+
+
 def _workload(bench: Bench, study: Study, work: str, *, target: float, timed: int = 1) -> Workload:
     """The baseline is timed on `timed` shadows, and the alternative on that many a worker."""
     if bench.small:
@@ -88,15 +95,8 @@ def _workload(bench: Bench, study: Study, work: str, *, target: float, timed: in
     bench.start_workers()
     data, compute, several = study.data, bench.compute, len(study.methods) > 1
     data.distinct, data.sha256  # noqa: B018 (loading data is not timed)
-    factory, training = (
-        model_factory(study.model, data),
-        (study.recipe, study.batch_size, False, compute.device),
-    )
-    # Images stored pixel by pixel spare the baseline a copy of each.
-    decoded = replace(data, x=data.x.contiguous(memory_format=torch.channels_last))
-    usual, resident = (
-        UsualSetup(decoded, partial(in_default_layout, factory), *training),
-        Setup(data, factory, *training),
+    resident = Setup(
+        data, model_factory(study.model, data), study.recipe, study.batch_size, False, compute.device
     )
     return Workload(
         work,
@@ -104,7 +104,7 @@ def _workload(bench: Bench, study: Study, work: str, *, target: float, timed: in
         Way(
             "One model at a time on all threads, from a DataLoader that converts each image"
             + several * "; shadows retrained for each method; attacks not charged",
-            partial(study.one_by_one, usual, timed),
+            partial(study.one_by_one, usual_setup(study, compute.device), timed),
         ),
         Way(
             "One model at a time in each worker, on resident channels-last tensors"

@@ -18,11 +18,13 @@ WAYS = ("ulib", "baseline", "alternative")
 class Way(NamedTuple):
     """`run` returns one row for each model or example that it dealt with.
 
-    A slow way may deal with only the first few. They all cost the same, so its time is scaled up.
+    A slow way may deal with only the first few. They all cost the same, so its time is scaled up. Where rows
+    are not the unit of the work, `share` says how much of it `run` does.
     """
 
     description: str
     run: Callable[[], np.ndarray]
+    share: float | None = None
 
 
 def _largest_gap(ours: np.ndarray, theirs: np.ndarray) -> float:
@@ -83,7 +85,7 @@ def race(workload: Workload, rounds: int, compute: Compute) -> Result:
         ours = outputs["ulib"]
         differences += [workload.difference(ours[: len(outputs[way])], outputs[way]) for way in WAYS[1:]]
         peaks.append(_matrix_product_rate(compute) if workload.flops else np.nan)
-    share = {way: len(outputs[way]) / len(ours) for way in WAYS}
+    share = {way: getattr(workload, way).share or len(outputs[way]) / len(ours) for way in WAYS}
     scaled = {way: np.array(seconds[way]) / share[way] for way in WAYS}
     return Result(workload, scaled, share, float(np.max(differences)), np.array(peaks))
 

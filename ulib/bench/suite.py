@@ -10,7 +10,7 @@ from unittest.mock import patch
 import loky
 import torch
 
-from ulib.bench import arrays, fleets
+from ulib.bench import arrays, fleets, verdicts
 from ulib.bench.machine import Bench, hardware
 from ulib.bench.race import race
 from ulib.bench.scaling import measure_scaling
@@ -23,6 +23,8 @@ from ulib.report import Report
 WORKLOADS = {
     one.__name__: one
     for one in (
+        verdicts.verdict_leaking,
+        verdicts.verdict_exact,
         fleets.mlp_fleet,
         fleets.cnn_fleet,
         fleets.comparison,
@@ -46,7 +48,8 @@ def benchmark(
     The `images` are by default CIFAR-10's, which may have to be downloaded.
     """
     names, cores = [*WORKLOADS, "scaling"], loky.cpu_count(only_physical_cores=True)
-    for name in set(only) - set(names):
+    only = [*only, *(name for name in names if "verdict" in only and name.startswith("verdict"))]
+    for name in set(only) - {*names, "verdict"}:
         raise unknown("workload", name, names)
     check_whole("rounds", rounds, 1)
     chosen, began = [name for name in names if name in (only or names)], time.perf_counter()

@@ -16,7 +16,7 @@ def bench(
         str,
         typer.Option(
             metavar="NAMES",
-            help="Any of mlp_fleet,cnn_fleet,comparison,attack,epsilon,gradients,scaling.",
+            help="Any of verdict,mlp_fleet,cnn_fleet,comparison,attack,epsilon,gradients,scaling.",
         ),
     ] = "",
     rounds: Annotated[int, typer.Option(metavar="N", help="How often each way is timed.")] = 3,
