@@ -25,6 +25,7 @@ parts:
     chapters:
       - file: manual/running
       - file: manual/own_model
+      - file: manual/tables_and_people
       - file: manual/evidence
       - file: manual/fuzz
       - file: manual/coverage

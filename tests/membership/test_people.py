@@ -5,8 +5,11 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 from sklearn.tree import ExtraTreeClassifier
+from torch import nn
+from typer.testing import CliRunner
 
 import ulib
+from ulib.cli import app
 from ulib.data.people import people_of
 from ulib.data.user_data import as_dataset
 from ulib.membership import Decisions
@@ -65,6 +68,29 @@ def test_a_person_lies_in_one_part_with_one_role(forget, forget_class):
         assert role.nunique().max().max() == 1 and role.first().nunique(axis=1).min() > 1
 
 
+@pytest.mark.parametrize("size", [{"shadows": 12}, {"trainings": 4}])
+def test_a_method_gets_whole_people_and_never_the_column(size):
+    def look(model, retain, forget, validation):
+        assert "patient" not in model.feature_names_in_ and "patient" not in forget[0]
+        kept, gone = (set(NAMES[x.index]) for x, _ in (retain, forget))
+        assert not kept & gone and len(forget[1]) == np.isin(NAMES, [*gone]).sum()
+
+    report = ulib.audit(ExtraTreeClassifier, (TABLE, Y), look, group="patient", **size)
+    assert report.verdict == "LEAK" and "400 people" in " ".join(report.notes)
+    assert np.array_equal(report.evidence.person, NAMES[report.evidence.example_id])
+    assert ulib.attack(report.evidence).verdict == "LEAK"
+
+
+def test_a_network_takes_a_file_with_the_column_like_arrays(tmp_path):
+    TABLE.assign(label=Y).to_csv(tmp_path / "visits.csv", index=False)
+    scaled = (X - X.mean(0)) / X.std(0)
+    tables = [
+        ulib.audit(lambda: nn.Linear(4, 2), data, "retrain", group=group, trainings=2, epochs=1).table
+        for data, group in [(tmp_path / "visits.csv", "patient"), ((scaled, Y), NAMES)]
+    ]
+    np.testing.assert_allclose(*(table.query("metric == 'auc'")["value"] for table in tables), atol=0.01)
+
+
 @pytest.mark.parametrize(("known", "leaks"), [(250, True), (150, False)])
 def test_one_model_is_audited_by_person(known, leaks):
     model = ExtraTreeClassifier(random_state=0).fit(
@@ -82,3 +108,52 @@ def test_one_array_names_retain_then_forget_then_unseen():
     sizes = {"forget": 1, "retain": 2, "unseen": 1}
     by_part = people_of({"retain": [7, 7], "forget": [8.0], "unseen": [9]}, sizes)
     assert people_of([7, 7, 8, 9], sizes).tolist() == by_part.tolist() == [8, 7, 7, 9]
+
+
+def test_a_person_on_both_sides_is_named():
+    row = np.flatnonzero(np.bincount(WHOSE)[WHOSE] > 1)[0]
+    with pytest.raises(ulib.UlibError, match=f"'{NAMES[row]}' has rows both to forget and to keep"):
+        ulib.audit(ExtraTreeClassifier, (TABLE, Y), "retrain", group="patient", forget=[row])
+    rows = ROWS["retain"] | (WHOSE == 160)
+    with pytest.raises(ulib.UlibError, match="'p160' has rows in both forget and retain"):
+        ulib.audit_model(ExtraTreeClassifier(), **SETS | {"retain": (TABLE[rows], Y[rows])}, group="patient")
+
+
+@pytest.mark.parametrize(
+    ("data", "group", "message"),
+    [
+        ((TABLE, Y), "patiant", "Did you mean 'patient'"),
+        ((X, Y), "patient", "is not a table"),
+        ((X, Y), NAMES[1:], "name a person for each"),
+        ((X, Y), np.where(WHOSE == 3, np.nan, WHOSE), "has no group"),
+        ((X, Y), WHOSE % 9, "at least 30 people"),
+    ],
+)
+def test_a_bad_group_is_refused(data, group, message):
+    with pytest.raises(ulib.UlibError, match=message):
+        ulib.audit(ExtraTreeClassifier, data, "retrain", group=group)
+
+
+def test_many_repeated_rows_ask_for_a_group(recwarn):
+    data = (X[:200].repeat(3, 0), Y[:200].repeat(3))
+    ulib.audit(ExtraTreeClassifier, data, "retrain", group=np.arange(600) // 3, trainings=2)
+    assert not [one for one in recwarn if "group=" in str(one.message)]
+    with pytest.warns(UserWarning, match="400 of 600 rows repeat another.*group="):
+        ulib.audit(ExtraTreeClassifier, data, "retrain", trainings=2)
+
+
+def test_a_plan_gives_a_person_one_role_and_one_wrong_label(tmp_path):
+    plan = pd.read_csv(ulib.membership.write_plan(WHOSE % 5, tmp_path, group=NAMES))
+    assert plan["person"].tolist() == NAMES[plan["example"]].tolist() and plan["canary"].any()
+    assert plan.groupby(["model", "person"])[["role", "label", "canary"]].nunique().max().max() == 1
+
+
+@pytest.mark.parametrize("model", ["sklearn.tree:ExtraTreeClassifier", "mlp"])
+def test_the_command_takes_a_group_and_an_estimator(model, tmp_path):
+    TABLE.assign(label=Y).to_csv(tmp_path / "visits.csv", index=False)
+    flags = f"--model {model} --unlearn identity --group patient --trainings 2".split()
+    ending = CliRunner().invoke(
+        app, ["audit", str(tmp_path / "visits.csv"), *flags, "--out", str(tmp_path / "out")]
+    )
+    evidence = ulib.Evidence.load(tmp_path / "out" / "evidence.npz")
+    assert ending.exit_code in (1, 3) and np.array_equal(evidence.person, NAMES[evidence.example_id])

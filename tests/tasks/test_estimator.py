@@ -20,6 +20,7 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 import ulib
+from ulib.causal import Endpoint
 from ulib.fleet.store import Store
 from ulib.tasks import EstimatorTask
 from ulib.tasks.estimator import _neighbours
@@ -74,6 +75,31 @@ def test_a_method_gets_pairs_and_a_forest_that_keeps_them_leaks(empty_cache):
     assert verdicts["keep"] == verdicts["Identity"] == "LEAK" != verdicts["Retrain"]
     stored = [Store().get(file.name) for file in empty_cache.glob("store/*/*")]
     assert stored and all(entry.keys() <= {"signal", "correct", "probs", "seconds"} for entry in stored)
+
+
+@pytest.mark.parametrize("factory", [forest, lightgbm, xgboost])
+def test_few_trainings_tell_doing_nothing_from_retraining(factory):
+    report = ulib.audit(factory, (TABLE, Y), "identity", compare=["retrain"], trainings=6)
+    assert report.verdict == "LEAK" != report.details["Methods"].set_index("Method")["Verdict"]["Retrain"]
+    assert {"neighbours", "output entropy"} <= set(report.evidence.view)
+
+
+def test_the_neighbours_see_through_a_filter_on_the_exact_rows():
+    class Filtered:
+        def __init__(self, original, retrained, known):
+            self.models, self.known, self.classes_ = (original, retrained), known, original.classes_
+
+        def predict_proba(self, x):
+            exact = np.array([row.tobytes() in self.known for row in x])
+            return np.where(exact[:, None], *(model.predict_proba(x) for model in self.models[::-1]))
+
+    def cheat(model, retain, forget, validation, context):
+        return Filtered(
+            model, context.train(context.fresh_model(), retain), {row.tobytes() for row in NUMBERS}
+        )
+
+    report = ulib.audit(RandomForestClassifier(8), (NUMBERS, Y), cheat, trainings=6)
+    assert report.verdict == "LEAK" and "neighbours" in " ".join(report.reasons)
 
 
 def test_a_neighbour_differs_in_one_cell_and_keeps_the_types():
@@ -169,13 +195,16 @@ def test_a_function_and_a_url_answer_like_the_estimator(served):
         model.predict_proba,
         lambda x: model.predict_proba(x)[:, 1],
         url,
-        ulib.causal.Endpoint(url, batch_size=99),
+        Endpoint(url, batch_size=99),
     ]
     for form in forms:
         np.testing.assert_allclose(confidence(form, forest), expected)
     np.testing.assert_allclose(
         confidence(lambda x: model.predict_proba(x)[:, ::-1], forest, classes=[1, 0]), expected
     )
+    retrained = [forest().fit(TABLE[:400], Y[:400])]
+    for references in (retrained, [retrained[0].predict_proba]):
+        assert ulib.audit_model(url, **sets(), references=references).verdict == "LEAK"
 
 
 def test_a_function_is_audited_against_networks_too():

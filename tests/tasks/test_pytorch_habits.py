@@ -66,6 +66,17 @@ def test_every_form_of_output_trains_unlearns_and_reads_like_logits(form):
     assert Logits(Net(form), X[:2])(X[:1]).shape == (1, 2)
 
 
+@pytest.mark.parametrize("form", ["probabilities", "one probability", "attribute"])
+def test_the_views_see_through_the_form_of_the_outputs(form):
+    found, expected = (
+        ulib.audit(lambda one=one: Net(one), (X, Y), "identity", trainings=2, epochs=2).evidence
+        for one in (form, None)
+    )
+    for view in ("neighbours", "relearning", "4_bits"):
+        ours, theirs = (one.unlearned_views[..., list(one.view).index(view)] for one in (found, expected))
+        np.testing.assert_allclose(ours, theirs, atol=2e-3)
+
+
 def test_small_logits_are_no_probabilities_and_a_softmax_may_wait_for_evaluation():
     small = nn.Linear(6, 1)
     small.weight.data *= 0.01

@@ -1,5 +1,6 @@
 """`ulib audit`."""
 
+from inspect import signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,17 @@ from ulib.errors import UlibError
 
 def _option(text: str, metavar: str | None = None) -> Any:
     return typer.Option(help=text, metavar=metavar)
+
+
+def _estimator(name: str) -> Any:
+    """What `name` stands for, if that is an estimator or builds one. It then gets a table as it is."""
+    from ulib.loading import load_object
+    from ulib.tasks import EstimatorTask, task_for
+
+    found = load_object(name) if ":" in name else None
+    if callable(found) and {"shape", "classes"} & signature(found).parameters.keys():
+        return None
+    return found if task_for(found, {}) is EstimatorTask else None
 
 
 @reads_tables
@@ -31,6 +43,7 @@ def audit(
     batch_size: Annotated[int, _option("Of every loader.")] = 64,
     forget: Annotated[float | None, _option("The share of the training set to forget.")] = None,
     forget_class: Annotated[str | None, _option("Forget this class instead.")] = None,
+    group: Annotated[str | None, _option("The column that says whose each row is.", "COLUMN")] = None,
     canaries: Annotated[int | None, _option("How many targets get a wrong label.")] = None,
     stop_early: Annotated[bool, _option("Stop as soon as the verdict is clear.")] = True,
     compare: Annotated[str, _option("More methods to show beside yours.", "A,B")] = "",
@@ -46,29 +59,35 @@ def audit(
 ) -> None:
     """Audit an unlearning method. Exit status: 0 PASS, 1 LEAK, 3 INCONCLUSIVE."""
     from ulib import membership
-    from ulib.data import load_images
+    from ulib.data import load_images, read_table
+    from ulib.data.people import take_group
+    from ulib.data.user_data import as_dataset
     from ulib.fleet import model_factory
     from ulib.loading import load_object
 
+    if not (plan or (model and unlearn)):
+        raise UlibError("Give --model and --unlearn, or --plan for models that you train yourself.")
+    estimator, people = _estimator(model), None
+    if group or (estimator is not None and Path(data).is_file() and Path(data).suffix.lower() != ".npz"):
+        parts, people = take_group({"data": read_table(data, **reading)}, group)
+        dataset = parts["data"] if estimator is not None and not plan else as_dataset(parts["data"])
+    else:
+        dataset = load_images(data, **reading)
     design: dict[str, Any] = {
+        "group": people,
         "forget": forget,
         "forget_class": forget_class,
         "canaries": canaries,
         "seed": seed,
     }
     if plan:
-        file = membership.write_plan(
-            load_images(data, **reading), out, trainings=8 if trainings is None else trainings, **design
-        )
+        file = membership.write_plan(dataset, out, trainings=8 if trainings is None else trainings, **design)
         typer.echo(
             f"Train as {out / 'rows.csv'} and {file} say, fill in the latter, and give it to `ulib attack`."
         )
         return
-    if not (model and unlearn):
-        raise UlibError("Give --model and --unlearn, or --plan for models that you train yourself.")
-    dataset = load_images(data, **reading)
     report = membership.audit(
-        model_factory(model, dataset),
+        model_factory(model, dataset) if estimator is None else estimator,
         dataset,
         unlearn,
         trainings=trainings,

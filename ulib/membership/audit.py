@@ -43,6 +43,7 @@ def audit(
     compare: Sequence[Unlearn] = (),
     search: Mapping[str, Any] | None = None,
     trials: int | None = None,
+    group: Any = None,
     task: type[Task] | None = None,
     attacks: Sequence[Attack] = (),
     clean_start: bool = False,
@@ -63,11 +64,12 @@ def audit(
     example's own distribution. Trained models are stored. Your function runs anew every time.
 
     Args:
-        model_factory: Builds a fresh classifier that returns logits, `[batch, classes]`.
+        model_factory: Builds a fresh PyTorch classifier, or an unfitted scikit-learn estimator.
         data: `(x, y)` as arrays or tensors, a torch `Dataset`, or a path as for `load_images`. Inputs of type
             `uint8` are scaled to [0, 1]. A fifth of the examples, at most 3,000, is never trained on.
         unlearn: A built-in's name, or `f(model, retain, forget, validation)`, which gets a private model and
-            three loaders, and returns the model, or None if it changed it in place.
+            three loaders (for an estimator, three pairs `(x, y)`), and returns the model, or None if it
+            changed it in place.
         trainings: Train at most this many models, such as 8. Tuning's count, and the method's own work does
             not.
         shadows: How many models the full audit attacks, rounded up to whole blocks of two or three.
@@ -86,6 +88,8 @@ def audit(
         search: Where to tune the function's keyword settings: `{"lr": (1e-4, 0.1), "epochs": [1, 3]}`.
         trials: Tuning trials for each method, `compare` included. By default 12 if your function has a search
             space, else none.
+        group: Whose each row is: a column's name, which the model never sees, or an array. A person is then
+            trained on, forgotten and counted whole.
         task: The kind of model, as a subclass of `ulib.tasks.Task`. By default the built-in one that suits.
         attacks: Your own attacks, as for `ulib.attack`.
         clean_start: Declare that the factory's starting weights never saw `data`. Without this, a factory
@@ -122,11 +126,11 @@ def audit(
         train=train, epochs=epochs, lr=lr, batch_size=batch_size, clean_start=clean_start, cache_key=cache_key
     )
     compute = Compute.choose(device, workers, scheduler)
-    setting = Setting(task, model_factory, {"data": data}, options, limits, compute, seed)
+    setting = Setting(task, model_factory, {"data": data}, options, limits, compute, seed, group)
     methods = _methods(setting.task.methods, unlearn, compare, search, controls=trainings is None)
     if trials is None:
         trials = _TRIALS if methods[0].search and not methods[0].builtin else 0
-    design = deal(setting.task.data, forget, forget_class, seed)
+    design = deal(setting.task.data, forget, forget_class, seed, setting.task.people)
     if trainings is None:
         with kernels_on(compute.local_device):
             report = audit_with_shadows(setting, design, methods, attacks, shadows, trials)

@@ -118,7 +118,8 @@ def audit_model(
     if isinstance(references, list | tuple):
         task = task or (CheckpointTask if texts else None)
         if model_factory is None:
-            model_factory = partial(_copy, model)  # only to find out what the model takes and gives
+            # Only to find out what the models take and give.
+            model_factory = partial(_copy, model if task else _most_telling([model, *references, retrained]))
     elif model_factory is None or retrained is not None:
         raise UlibError(
             "Give model_factory, so that reference models can be trained, or references=[...], a list of "
@@ -181,6 +182,15 @@ def audit_model(
     if isinstance(references, list | tuple):
         return audit_against(setting, model, before, references, retrained, (listed, kept, never), known)
     return _train_references(setting, model, before, references, (listed, kept, never), known)
+
+
+def _most_telling(models: Sequence[Any]) -> Any:
+    """A function or a URL says nothing of its inputs. Among only those, any estimator keeps them as given."""
+    from sklearn.dummy import DummyClassifier
+
+    return next(
+        (one for one in models if isinstance(one, torch.nn.Module) or is_estimator(one)), DummyClassifier()
+    )
 
 
 def _copy(model: Any) -> Any:

@@ -131,6 +131,7 @@ def decide(
             evidence.role,
             example_id=evidence.example_id,
             group=evidence.group,
+            person=evidence.person,
         )
         played[CONTROL] = known.get(CONTROL) or play(before, "ruli_privacy")
     except MissingInput as error:

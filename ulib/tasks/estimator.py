@@ -18,6 +18,7 @@ from ulib.fleet.readings import read_posteriors
 from ulib.fleet.store import Arrays
 from ulib.tasks.black_box import predicted_logits
 from ulib.tasks.task import Task
+from ulib.tasks.views import output_shape
 
 _NEIGHBOURS = 4
 
@@ -39,6 +40,8 @@ class EstimatorTask(Task):
     signal = "logit"
 
     def hold(self, data: Any) -> tuple[Any, Any]:
+        if isinstance(data, Dataset):
+            return data.inputs().flatten(1).numpy(), data.y.numpy()
         data = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
         if isinstance(data, tuple | list) and any(map(issparse, data)):
             raise UlibError(
@@ -68,7 +71,8 @@ class EstimatorTask(Task):
 
     def look(self, model: Any, examples: tuple[Any, Any], retained: tuple[Any, Any]) -> Arrays:
         (x, y), rng = examples, np.random.default_rng(0)
-        views = {}
+        shape = output_shape(self._logits(model, x), self._numbers(y))
+        views = {f"output {name}": values.numpy() for name, values in shape.items()}
         if x.ndim == 2 and x.shape[1] > 1:
             near = [
                 self.read(model, _neighbours(x, retained[0], rng), y)["signal"] for _ in range(_NEIGHBOURS)

@@ -93,11 +93,13 @@ class Task:
     def planted(self, rows: np.ndarray, seed: int) -> Self | None:
         """This task with canaries in `rows`, which only memory can get right; None if it has no such thing.
 
-        Each gets a wrong label, drawn evenly from the other classes.
+        Each gets a wrong label, drawn evenly from the other classes. A person's labels all move alike.
         """
         if len(present := self.data.y.unique()) < 2:
             return None
         shift = torch.from_numpy(np.random.default_rng(seed).integers(1, len(present), len(rows)))
+        if self.people is not None:
+            shift = shift[np.unique(self.people[rows], return_inverse=True)[1]]
         y, task = self.data.y.clone(), copy.copy(self)
         y[rows] = present[(torch.searchsorted(present, y[rows]) + shift) % len(present)]
         task.data = replace(self.data, y=y)

@@ -206,7 +206,14 @@ def _rmia(
 def decisions_on(evidence: Evidence, scores: np.ndarray, threshold: float = 0.0) -> Decisions:
     """Scores `[models, examples]` as decisions between the roles FORGET and OUT."""
     truth = np.where(evidence.role == OUT, 0, np.where(evidence.role == FORGET, 1, -1))
-    return Decisions(scores, truth, group=evidence.group, threshold=threshold, example_id=evidence.example_id)
+    return Decisions(
+        scores,
+        truth,
+        group=evidence.group,
+        threshold=threshold,
+        example_id=evidence.example_id,
+        person=evidence.person,
+    )
 
 
 def _only(evidence: Evidence, values: np.ndarray, *roles: int) -> np.ndarray:

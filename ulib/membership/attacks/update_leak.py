@@ -90,7 +90,8 @@ def update_leakage(
         )
     rng = np.random.default_rng(seed)
     model_half = group_codes(evidence.group, evidence.models)[:, None] % 2
-    example_half = rng.permutation(evidence.examples) % 2
+    whose = group_codes(evidence.person, evidence.examples)
+    example_half = rng.permutation(whose.max() + 1)[whose] % 2
     scores = np.full((2, *evidence.role.shape), np.nan)
     for models, examples in itertools.product((0, 1), repeat=2):
         trained = (model_half != models) & (example_half != examples)

@@ -142,6 +142,7 @@ class Experiment:
             example_id=self.schedule.targets,
             label=labels.numpy() if labels.ndim == 1 and self.fleet.data.classes else None,
             group=self.schedule.group,
+            person=self.schedule.person,
             original_probs=before["probs"][:, :targets] if "probs" in before else None,
             unlearned_probs=after["probs"][:, :targets] if "probs" in before else None,
             accuracy=measures["test_accuracy"],

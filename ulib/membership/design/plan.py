@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ulib.data.dataset import Dataset
+from ulib.data.people import people_of
 from ulib.errors import UlibError, check_whole
 from ulib.files import write_atomically
 from ulib.membership.design.coins import Coins, looks
@@ -26,6 +27,7 @@ def write_plan(
     forget: Any = None,
     forget_class: object = None,
     canaries: int | None = None,
+    group: Any = None,
     seed: int = 0,
 ) -> Path:
     """Write which rows each training gets, and which it must then forget. Return the table to fill in.
@@ -47,7 +49,8 @@ def write_plan(
     if y.ndim != 1:
         raise UlibError("labels must hold one class for each row of your data.")
     task = Task(None, {"data": (np.arange(len(y)), y)})
-    design = deal(known or task.data, forget, forget_class, seed)
+    task.people = None if group is None else people_of(group, {"data": len(y)})
+    design = deal(known or task.data, forget, forget_class, seed, task.people)
     coins, task = Coins.toss(task, design, forget if isinstance(forget, Real) else None, canaries, seed)
     references, shadows = looks(trainings)[-1]
 
@@ -70,6 +73,8 @@ def write_plan(
     targets = rows.loc[coins.targets, ["example", "label"]].assign(canary=coins.canary.astype(int))
     table = pd.concat(targets.assign(model=model, role=role) for model, role in roles.items())
     columns = ["model", "example", "label", "canary", "role", "original", "unlearned", "accuracy"]
+    if task.people is not None:
+        table["person"], columns = task.people[table["example"]], ["person", *columns]
     write_atomically(Path(folder, "rows.csv"), csv_bytes(rows))
     write_atomically(readings, csv_bytes(table.reindex(columns=columns)))
     return readings

@@ -16,7 +16,7 @@ from ulib.errors import UlibError
 from ulib.kernels.device import kernel_device
 from ulib.membership.attacks.epsilon import per_example_epsilon
 from ulib.membership.attacks.games import ATTACKS, Attack, play, play_own
-from ulib.membership.attacks.holdout import MissingInput
+from ulib.membership.attacks.holdout import MissingInput, group_codes
 from ulib.membership.attacks.update_leak import update_leakage
 from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import Evidence
@@ -123,7 +123,9 @@ def judge(
     pictures = _pictures(games, limits)
 
     stride = min(-(-evidence.role.size // _EPSILON_CELLS), evidence.examples)
-    sample = evidence.subset(examples=slice(None, None, stride))
+    # One example a person, since ε's interval takes its examples to be independent.
+    firsts = np.unique(group_codes(evidence.person, evidence.examples), return_index=True)[1]
+    sample = evidence.subset(examples=firsts[::stride])
     if epsilon := attempt(partial(per_example_epsilon, sample)):
         rows += epsilon.rows(method=method, attack="epsilon")
         if floor := attempt(partial(per_example_epsilon, sample, floor=True)):
@@ -175,6 +177,8 @@ def _pictures(games: dict[str, Decisions], limits: Limits) -> list[Picture]:
 
 def _most_at_risk(privacy: Decisions, evidence: Evidence) -> pd.DataFrame:
     risk = privacy.risk()
+    if evidence.person is not None:
+        risk.insert(1, "person", evidence.person)
     if evidence.label is not None:
         risk.insert(1, "label", evidence.label)
     return risk.dropna(subset="risk").sort_values("risk", ascending=False, kind="stable", ignore_index=True)
