@@ -57,7 +57,7 @@ def test_the_page_names_what_autodoc_cannot_find_alone():
     assert by_hand - set(re.findall(r"\w+", page)) == set()
 
 
-@pytest.mark.parametrize("name", [name for name in SIX if ">>>" in getattr(ulib, name).__doc__])
+@pytest.mark.parametrize("name", SIX)
 def test_the_example_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     test = doctest.DocTestParser().get_doctest(

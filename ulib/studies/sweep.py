@@ -58,7 +58,6 @@ def sweep(
             run.run(one, folder, environment, export=export)
     report = compare(name, {one.name: Report.load(at) for one, at in zip(runs, folders, strict=True)})
     saved = [file for folder in folders for file in run.saved_files(folder)]
-    saved.append(out / "comparison.csv")
     if export:
         saved += report.export(out / "export")
     report.provenance["files"] = [file.relative_to(out).as_posix() for file in saved]
