@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import pandas as pd
 import psutil
 import pytest
 
@@ -102,9 +103,7 @@ def test_a_run_leaves_its_three_files(ulib, write_study, tmp_path, monkeypatch):
     ],
 )
 def test_a_failing_cell_is_named_and_leaves_only_the_notebook(ulib, write_study, cell, message, traceback):
-    Path("out").mkdir()
-    for stale in ("results.json", "report.html"):
-        Path("out", stale).write_text("{}")
+    Report(title="Earlier", table=pd.DataFrame(), verdict="PASS").save("out")
     publish = "import os; open(os.environ['ULIB_OUT'] + '/results.json', 'w').write('{}')"
     ending = ulib("run", write_study("toy.ipynb", publish, cell, "'never'"), "--out", "out")
 
