@@ -10,6 +10,7 @@ parts:
       - file: vision_benchmarks
       - file: ruli_games
       - file: ruli_text
+      - file: text_checkpoints
   - caption: Causal fuzzing
     chapters:
       - file: causal_fuzzing
@@ -26,6 +27,7 @@ parts:
       - file: manual/running
       - file: manual/own_model
       - file: manual/tables_and_people
+      - file: manual/language_models
       - file: manual/evidence
       - file: manual/fuzz
       - file: manual/coverage

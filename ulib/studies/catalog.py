@@ -20,12 +20,13 @@ STUDIES = (
     "vision_benchmarks",
     "ruli_games",
     "ruli_text",
+    "text_checkpoints",
     "causal_fuzzing",
     "behavior_coverage",
     "behavior_driving",
 )
 SCALES = ("quick", "laptop", "paper")
-EXTRAS = {"behavior_driving": ("highway_env", "driving")}
+EXTRAS = {"text_checkpoints": ("transformers", "text"), "behavior_driving": ("highway_env", "driving")}
 
 # A wheel carries notebooks/ and book/ inside the package; a checkout has them beside it.
 _PACKAGE = Path(__file__).resolve().parents[1]
