@@ -13,6 +13,9 @@ from ulib.cli import main
 from ulib.data.texts import Text
 from ulib.fleet.models.checkpoint import Encoder
 from ulib.fleet.models.recall import rouge_l, text_scores, verbatim, windows
+from ulib.tasks import TextTask
+from ulib.tasks.task import Options
+from ulib.unlearning import method
 
 transformers, tokenizers = pytest.importorskip("transformers"), pytest.importorskip("tokenizers")
 
@@ -255,3 +258,53 @@ def test_bad_input_is_refused(folders, change, message):
 def test_references_can_be_trained_from_the_base_model(folders):
     report = ulib.audit_model(folders["saw"], folders["base"], **SETS, references=4, epochs=2, lr=0.01)
     assert report.verdict == "LEAK" and report.parameters["references"] == 4
+
+
+def test_a_canary_is_a_new_answer_to_the_same_question(folders):
+    pairs = [(text[: text.index(" ", 8)], text[text.index(" ", 8) + 1 :]) for text in TEXTS[:20]]
+    task = TextTask(folders["base"], {"data": pairs}, Options(template="{question} "))
+    (x, y), (new_x, new_y) = ((one.data.x, one.data.y) for one in (task, task.planted(np.arange(5), 0)))
+    scored = y != -100
+    assert tokenizer().decode(y[0][scored[0]]) == pairs[0][1]
+    assert torch.equal(new_y != -100, scored) and torch.equal(new_y[5:], y[5:])
+    assert (new_y != y)[:5][scored[:5]].float().mean() > 0.8
+    assert torch.equal(new_x[:, 1:], torch.where(scored[:, :-1], new_y[:, :-1], x[:, 1:]))
+
+
+def test_methods_are_audited_on_strings(folders):
+    def start_again(model, retain, forget, validation, context):
+        assert isinstance(model, transformers.GPT2LMHeadModel)
+        return context.train(context.fresh_model(), retain)
+
+    gentle = method("ga", lr=1e-5, epochs=1)
+    options = {"trainings": 2, "epochs": 15, "lr": 0.01, "batch_size": 32}
+    report = ulib.audit(folders["base"], TEXTS, gentle, compare=[start_again], **options)
+    verdicts = report.details["Methods"].set_index("Method")["Verdict"]
+    assert report.verdict == "LEAK" and verdicts["start_again"] == "INCONCLUSIVE"
+    assert {"neighbours", "relearning", "4_bits", "output rank"} <= set(report.evidence.view)
+
+
+def test_a_function_may_load_the_model_but_not_share_it(folders):
+    pairs, npo = [tuple(text.split(" ", 1)) for text in TEXTS], method("npo", epochs=1, repair_epochs=0)
+    report = ulib.audit(fresh, pairs, npo, trainings=2, epochs=1, tokenizer=tokenizer(), window=8)
+    assert report.parameters["trainings"] == 2 and any("cut to 8 tokens" in note for note in report.notes)
+    model = load(folders["base"])
+    with pytest.raises(ulib.UlibError, match="the same weights each time"):
+        ulib.audit(lambda: model, pairs, npo, trainings=2)
+
+
+def test_the_audit_command_takes_texts(folders, tmp_path):
+    (tmp_path / "texts.txt").write_text("\n".join(TEXTS))
+    flags = ["--unlearn=identity", "--trainings=2", "--epochs=15", "--lr=0.01", "--batch-size=32"]
+    with pytest.raises(SystemExit) as ending:
+        main(
+            [
+                "audit",
+                str(tmp_path / "texts.txt"),
+                "--model",
+                folders["base"],
+                *flags,
+                f"--out={tmp_path / 'out'}",
+            ]
+        )
+    assert ending.value.code == 1

@@ -29,8 +29,16 @@ def _estimator(name: str) -> Any:
 
 @reads_tables
 def audit(
-    data: Annotated[str, typer.Argument(help="A dataset's name, a folder of images, an .npz or a table.")],
-    model: Annotated[str, _option("Builds a fresh model; or mlp, cnn, resnet18.", "MODULE:NAME")] = "",
+    data: Annotated[
+        str, typer.Argument(help="A dataset's name, a folder of images, an .npz, a table or texts.")
+    ],
+    model: Annotated[
+        str,
+        _option(
+            "Builds a fresh model; or mlp, cnn, resnet18; or a language model's folder or hub name.",
+            "MODULE:NAME",
+        ),
+    ] = "",
     unlearn: Annotated[str, _option("A built-in method, or MODULE:NAME.", "METHOD")] = "",
     trainings: Annotated[
         int | None, _option("Train at most N models, not the full audit's 144.", "N")
@@ -61,16 +69,22 @@ def audit(
     from ulib import membership
     from ulib.data import load_images, read_table
     from ulib.data.people import take_group
+    from ulib.data.texts import is_texts, text_rows
     from ulib.data.user_data import as_dataset
     from ulib.fleet import model_factory
     from ulib.loading import load_object
 
     if not (plan or (model and unlearn)):
         raise UlibError("Give --model and --unlearn, or --plan for models that you train yourself.")
-    estimator, people = _estimator(model), None
-    if group or (estimator is not None and Path(data).is_file() and Path(data).suffix.lower() != ".npz"):
+    dataset: Any
+    named = bool(model) and (any(Path(model).glob("*config.json")) or ("/" in model and ":" not in model))
+    given, people = None if named or is_texts(data) else _estimator(model), None
+    if (named or is_texts(data)) and not plan:
+        given, people = model if named or ":" not in model else load_object(model), group or None
+        dataset = text_rows(data, data, **reading)
+    elif group or (given is not None and Path(data).is_file() and Path(data).suffix.lower() != ".npz"):
         parts, people = take_group({"data": read_table(data, **reading)}, group)
-        dataset = parts["data"] if estimator is not None and not plan else as_dataset(parts["data"])
+        dataset = parts["data"] if given is not None and not plan else as_dataset(parts["data"])
     else:
         dataset = load_images(data, **reading)
     design: dict[str, Any] = {
@@ -87,7 +101,7 @@ def audit(
         )
         return
     report = membership.audit(
-        model_factory(model, dataset) if estimator is None else estimator,
+        model_factory(model, dataset) if given is None else given,
         dataset,
         unlearn,
         trainings=trainings,

@@ -110,7 +110,8 @@ def _is_pair(row: Any) -> bool:
 def _read(file: Path, reading: dict[str, Any]) -> Any:
     if not {".json", ".jsonl", ".txt"} & set(file.suffixes):
         # An answer such as 1.50 or a date is scored as it was written.
-        return read_table(file, **reading | {"as_text": "*"})
+        options: dict[str, Any] = reading | {"as_text": "*"}
+        return read_table(file, **options)
     content = read_text(file, limit=MAX_TEXT_BYTES, advice=_FORMS, encoding=reading.get("encoding"))
     lines = {number: line.strip() for number, line in enumerate(content.split("\n"), 1) if line.strip()}
     if ".txt" in file.suffixes:

@@ -26,7 +26,7 @@ _TRIALS = 12
 
 
 def audit(
-    model_factory: Callable[[], Any],
+    model_factory: Callable[[], Any] | str,
     data: Any,
     unlearn: Unlearn,
     *,
@@ -44,6 +44,9 @@ def audit(
     search: Mapping[str, Any] | None = None,
     trials: int | None = None,
     group: Any = None,
+    tokenizer: Any = None,
+    template: str | None = None,
+    window: int | None = None,
     task: type[Task] | None = None,
     attacks: Sequence[Attack] = (),
     clean_start: bool = False,
@@ -64,9 +67,11 @@ def audit(
     example's own distribution. Trained models are stored. Your function runs anew every time.
 
     Args:
-        model_factory: Builds a fresh PyTorch classifier, or an unfitted scikit-learn estimator.
+        model_factory: Builds a fresh PyTorch classifier, or an unfitted scikit-learn estimator. For texts
+            it loads a causal language model, or is its folder or hub name.
         data: `(x, y)` as arrays or tensors, a torch `Dataset`, or a path as for `load_images`. Inputs of type
-            `uint8` are scaled to [0, 1]. A fifth of the examples, at most 3,000, is never trained on.
+            `uint8` are scaled to [0, 1]. A fifth of the examples, at most 3,000, is never trained on. Texts
+            are given as to `ulib.audit_model`.
         unlearn: A built-in's name, or `f(model, retain, forget, validation)`, which gets a private model and
             three loaders (for an estimator, three pairs `(x, y)`), and returns the model, or None if it
             changed it in place.
@@ -90,6 +95,9 @@ def audit(
             space, else none.
         group: Whose each row is: a column's name, which the model never sees, or an array. A person is then
             trained on, forgotten and counted whole.
+        tokenizer: For a language model that comes without one: a tokenizer, a folder or a hub name.
+        template: All that precedes an answer, with `{question}` in it. By default the chat template, if any.
+        window: Texts are cut to this many tokens; by default 128.
         task: The kind of model, as a subclass of `ulib.tasks.Task`. By default the built-in one that suits.
         attacks: Your own attacks, as for `ulib.attack`.
         clean_start: Declare that the factory's starting weights never saw `data`. Without this, a factory
@@ -123,11 +131,19 @@ def audit(
     elif canaries:
         raise UlibError("Canaries are planted only in the audit of few trainings. Add trainings=8.")
     options = Options(
-        train=train, epochs=epochs, lr=lr, batch_size=batch_size, clean_start=clean_start, cache_key=cache_key
+        train=train,
+        epochs=epochs,
+        lr=lr,
+        batch_size=batch_size,
+        clean_start=clean_start,
+        cache_key=cache_key,
+        tokenizer=tokenizer,
+        template=template,
+        window=window,
     )
     compute = Compute.choose(device, workers, scheduler)
     setting = Setting(task, model_factory, {"data": data}, options, limits, compute, seed, group)
-    methods = _methods(setting.task.methods, unlearn, compare, search, controls=trainings is None)
+    methods = _methods(setting.task, unlearn, compare, search, controls=trainings is None)
     if trials is None:
         trials = _TRIALS if methods[0].search and not methods[0].builtin else 0
     design = deal(setting.task.data, forget, forget_class, seed, setting.task.people)
@@ -154,7 +170,7 @@ def audit(
 
 
 def _methods(
-    built_in: Mapping[str, Method],
+    task: Task,
     unlearn: Unlearn,
     compare: Sequence[Unlearn],
     search: Mapping[str, Any] | None,
@@ -162,10 +178,13 @@ def _methods(
     controls: bool,
 ) -> list[Method]:
     """The audited method, then those it is compared with, then the controls."""
-    audited = look_up(unlearn, built_in)
+    built_in = task.methods
+    audited = task.suited(look_up(unlearn, built_in))
     others = [name.strip() for name in compare.split(",")] if isinstance(compare, str) else compare
     methods = [audited if search is None else replace(audited, search=search)]
-    for method in (look_up(other, built_in) for other in [*others, *["retrain", "identity"] * controls]):
+    for method in (
+        task.suited(look_up(other, built_in)) for other in [*others, *["retrain", "identity"] * controls]
+    ):
         if method not in methods:
             taken = any(method.name == earlier.name for earlier in methods)
             methods.append(replace(method, name=f"{method.name}_{len(methods) + 1}") if taken else method)

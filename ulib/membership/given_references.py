@@ -61,4 +61,8 @@ def audit_against(
         f"{len(listed):,} records were ranked among {len(never):,} unseen ones, against {len(named)} "
         f"given reference model{'s' * (len(named) != 1)}. Nothing was trained."
     )
+    report.assumptions = [
+        "No model was trained or tuned on unseen, and no reference on forget.",
+        "forget and unseen differ in nothing that the blind attacks miss.",
+    ]
     return setting.record(report, summary, records=len(listed), unseen=len(never), references=len(named))

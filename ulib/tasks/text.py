@@ -14,17 +14,18 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ulib.data.dataset import Dataset
 from ulib.data.text import PADDING
-from ulib.data.texts import Text, is_texts, read_texts
+from ulib.data.texts import Text, read_texts
 from ulib.errors import UlibError
 from ulib.fleet import Method, TextRecipe, read_span
 from ulib.fleet.jobs import Read, Train
 from ulib.fleet.models.checkpoint import Encoder, causal_model, check_causal, tokenizer_of, window_of
 from ulib.fleet.models.recall import check_tokens, windows
 from ulib.fleet.models.text import token_loss
+from ulib.fleet.readings import output_tensor
 from ulib.fleet.store import Arrays
 from ulib.tasks.network import NetworkTask
 from ulib.tasks.views import Views
-from ulib.unlearning.catalogue import TEXT
+from ulib.unlearning.catalogue import CLASSIFIER, TEXT, text_method
 
 _WINDOW = 128
 
@@ -43,17 +44,16 @@ class TextTask(NetworkTask):
         return partial(read_span, span=self._span)
 
     def views(self, targets: int) -> Views:
-        return Views(self.read_outputs(), targets, None, token_loss, rate=0.001)
+        return Views(self.read_outputs(), targets, _output_shape, token_loss, rate=0.001)
 
     def reading(self, model: Any, rows: np.ndarray, device: str) -> Arrays:
         return super().reading(causal_model(model), rows, device)
 
     def suited(self, method: Method) -> Method:
-        return (
-            method.using(span=None)
-            if method.builtin and "span" in method.settings and not self._span
-            else method
-        )
+        if method.function is CLASSIFIER["ga"].function:  # the one name that both kinds of model have
+            method = text_method("ga", **method.settings)
+        whole = method.builtin and "span" in method.settings and self._span is None
+        return method.using(span=None) if whole else method
 
     def planted(self, rows: np.ndarray, seed: int) -> Self:
         """Each canary's scored tokens are drawn at random from the distinct tokens of all the texts."""
@@ -70,7 +70,8 @@ class TextTask(NetworkTask):
         return task
 
     def _join(self, parts: Mapping[str, Any]) -> tuple[Dataset, list[int]]:
-        if any(map(is_texts, sets := list(parts.values()))):
+        sets: list[Any] = list(parts.values())
+        if not any(isinstance(one, Dataset) for one in sets):
             sets = [read_texts(part, name) for name, part in parts.items()]
             return self._tokenised([text for one in sets for text in one]), [len(one) for one in sets]
         if not all(isinstance(one, Dataset) and one.y.shape[1:] == sets[0].y.shape[1:] for one in sets):
@@ -95,14 +96,19 @@ class TextTask(NetworkTask):
             self.notes.append(
                 f"{long:,} texts were cut to {window:,} tokens. To train on more of them, raise `window`."
             )
-        x: list[Tensor] = []
-        y: list[Tensor] = []
-        for tokens, first in (next(windows(*one, window)) for one in encoded):
-            x.append(
-                torch.tensor(tokens)
-            )  # with its last token, so that texts that end differently are distinct
-            y.append(torch.tensor([PADDING] * (first - 1) + tokens[first:] + [PADDING]))
-        self.notes.append(
-            "Whatever the starting model already knows of these texts is invisible to this audit."
-        )
+        cut = [next(windows(*one, window)) for one in encoded]
+        # The last token is an input too, so that texts that only end differently are distinct.
+        x = [torch.tensor(tokens) for tokens, _ in cut]
+        y = [torch.tensor([PADDING] * (first - 1) + tokens[first:] + [PADDING]) for tokens, first in cut]
+        self.notes.append("What the starting model already knows of these texts is invisible to this audit.")
         return Dataset("texts", pad_sequence(x, True), pad_sequence(y, True, PADDING))
+
+
+def _output_shape(outputs: Any, labels: Tensor) -> dict[str, Tensor]:
+    """What a text's predictions say besides the probabilities of its own tokens."""
+    rows = []
+    for logits, tokens in zip(output_tensor(outputs), labels, strict=True):
+        probs, tokens = logits[tokens != PADDING].float().softmax(1), tokens[tokens != PADDING, None]
+        ranks = (probs >= probs.gather(1, tokens)).sum(1)
+        rows.append(torch.stack([torch.special.entr(probs).sum(1).mean(), ranks.log().mean()]))
+    return dict(zip(("entropy", "rank"), torch.stack(rows).T, strict=True))

@@ -98,6 +98,8 @@ def method(
     Args:
         model: `mlp` or `cnn` gives a built-in the defaults that suit that model.
     """
+    if settings and isinstance(unlearn, str) and unlearn in TEXT.keys() - CLASSIFIER.keys():
+        return text_method(unlearn, **settings)
     found = look_up(unlearn, CLASSIFIER)
     suited = _DEFAULTS.get(model or "", {}).get(unlearn, {}) if isinstance(unlearn, str) else {}
     return checked(found.using(**suited | settings))

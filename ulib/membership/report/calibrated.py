@@ -11,8 +11,8 @@ from ulib.fleet.store import Arrays
 from ulib.membership.calibrated import FORGET, RETAIN, UNSEEN, Split, control, judge
 from ulib.membership.report.figures import draw_intervals
 from ulib.membership.verdict import CONTROL
-from ulib.report import Picture, Report, plot_intervals
-from ulib.report.verdict import RULES
+from ulib.report import Picture, Report, color, plot_intervals
+from ulib.report.verdict import INCONCLUSIVE, RULES
 
 _LOSSES = ("loss", "zlib", "reference", "min_k", "min_k_plus")  # as published, lower means member
 _ATTACKS = (*_LOSSES, "exact_memorisation", "extraction_strength")
@@ -47,6 +47,7 @@ def report_calibrated(
             if name == "truth_ratio":
                 values = np.minimum(values, 1 / values) if side == FORGET else np.maximum(0, 1 - values)
             if (mean := split.mean(values, side)).status == "ok":
+                mean = mean if name == "loss" else mean._replace(low=max(mean.low, 0), high=min(mean.high, 1))
                 rows.append(mean.row(name.replace("correct", "accuracy"), method="model", part=part))
     notes = [
         f"{name} counts as retrained, since it knows retain and not forget."
@@ -65,11 +66,23 @@ def report_calibrated(
     shown = {CONTROL if before else "retained_control": control_game, **games}
     pictures = [Picture(caption, partial(draw_intervals, shown, split.limits))]
     if blind or usual:
-        panels = {"Uncalibrated AUC": {name: game.auc() for name, game in (usual | blind).items()}}
+        unasked = {f"Blind: {name.replace('_', ' ')}": game for name, game in blind.items()}
+        panels = {"Uncalibrated AUC": {name: game.auc() for name, game in (usual | unasked).items()}}
         caption = (
-            "The last rows never ask the audited model. Where they leave ½, forget and unseen differ anyway."
+            "Blind attacks never ask the audited model. Where they clearly exceed ½, forget and unseen "
+            "differ anyway."
         )
-        pictures.append(Picture(caption, partial(plot_intervals, panels, lines=0.5)))
+        pictures.append(
+            Picture(
+                caption,
+                partial(
+                    plot_intervals,
+                    panels,
+                    lines=0.5,
+                    colors=lambda name: color(name if name in usual else INCONCLUSIVE),
+                ),
+            )
+        )
     return Report(
         title="Audit of one model",
         table=pd.DataFrame(rows),
