@@ -277,7 +277,7 @@ def test_methods_are_audited_on_strings(folders):
         return context.train(context.fresh_model(), retain)
 
     gentle = method("ga", lr=1e-5, epochs=1)
-    options = {"trainings": 2, "epochs": 15, "lr": 0.01, "batch_size": 32}
+    options = {"trainings": 2, "epochs": 40, "lr": 0.01, "batch_size": 32}
     report = ulib.audit(folders["base"], TEXTS, gentle, compare=[start_again], **options)
     verdicts = report.details["Methods"].set_index("Method")["Verdict"]
     assert report.verdict == "LEAK" and verdicts["start_again"] == "INCONCLUSIVE"
@@ -295,7 +295,7 @@ def test_a_function_may_load_the_model_but_not_share_it(folders):
 
 def test_the_audit_command_takes_texts(folders, tmp_path):
     (tmp_path / "texts.txt").write_text("\n".join(TEXTS))
-    flags = ["--unlearn=identity", "--trainings=2", "--epochs=15", "--lr=0.01", "--batch-size=32"]
+    flags = ["--unlearn=identity", "--trainings=2", "--epochs=40", "--lr=0.01", "--batch-size=32"]
     with pytest.raises(SystemExit) as ending:
         main(
             [
