@@ -30,7 +30,7 @@ def _watch(setup: Setup, job: tuple[Shadow, np.ndarray, object]) -> Arrays:
     query = Query(rows, read_classifier, rows[:0])
 
     def read(model: nn.Module) -> np.ndarray:
-        return _read(setup, model, 1, query)["signal"].numpy()
+        return _read(setup, model, [shadow], query)["signal"].numpy()
 
     model, train = setup.original([shadow]), Context(setup, [shadow.seed]).train
     with seeded(shadow.seed):
