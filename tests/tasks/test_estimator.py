@@ -227,6 +227,7 @@ def test_a_function_is_audited_against_networks_too():
         ({"model": {}}, "a function that returns probabilities or a URL"),
         ({"model_factory": Ridge}, "is a regressor"),
         ({"model_factory": RandomForestClassifier}, r"\['job'\] hold text"),
+        ({"model_factory": lambda: torch.nn.Linear(5, 2), "unseen": TABLE}, "encoded as in training"),
         ({"epochs": 3}, "are for networks"),
         ({"unseen": (TABLE[600:].drop(columns="age"), Y[600:])}, r"the columns \['age'\]"),
         ({"unseen": (sparse.eye(300), Y[600:])}, "sparse matrix"),

@@ -207,6 +207,7 @@ def test_a_library_can_rebuild_the_loader():
     [
         ({"sampler": SubsetRandomSampler([9, 3, 5, 70, 12, 31, 40, 8])}, [3, 5, 8, 9, 12, 31, 40, 70]),
         ({"sampler": [9, 3]}, [9, 3]),
+        ({"sampler": [[4, 2], [7]], "batch_size": None}, [4, 2, 7]),
         ({"batch_sampler": [[4, 2], [7]]}, [4, 2, 7]),
         ({"shuffle": True, "batch_size": 64, "drop_last": True}, ROWS),
         ({"sampler": WeightedRandomSampler(np.ones(200), 200)}, ROWS),

@@ -102,9 +102,9 @@ def _sampled(loader: Any) -> Any:
     """The examples that a loader yields. If it draws other ones in each epoch, any of them may be drawn."""
     if isinstance(loader.dataset, torch.utils.data.IterableDataset):
         return loader.dataset
-    batches = loader.batch_sampler if loader.batch_size is None and loader.batch_sampler else [loader.sampler]
+    draws = loader.batch_sampler if loader.batch_size is None and loader.batch_sampler else loader.sampler
     with torch.random.fork_rng(devices=[]):
-        first, second = ([row for batch in batches for row in np.ravel([*batch]).tolist()] for _ in range(2))
+        first, second = ([row for draw in draws for row in np.ravel(draw).tolist()] for _ in range(2))
     if set(first) != set(second):
         return loader.dataset
     return torch.utils.data.Subset(loader.dataset, first if first == second else sorted(set(first)))

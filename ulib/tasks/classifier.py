@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -105,6 +106,10 @@ class ClassifierTask(NetworkTask):
 
     def _join(self, parts: Mapping[str, Any]) -> tuple[Dataset, list[int]]:
         """The parts as one dataset that suits the model, with labels that index its outputs."""
+        if len(parts) > 1 and any(isinstance(one, pd.DataFrame) for one in parts.values()):
+            raise UlibError(
+                "A trained network needs its inputs encoded as in training. Give each part as (x, y)."
+            )
         parts = {
             name: load_images(os.fspath(one)) if isinstance(one, str | os.PathLike) else one
             for name, one in parts.items()
