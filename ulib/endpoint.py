@@ -3,6 +3,9 @@
 import json
 import os
 import time
+from contextlib import suppress
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,7 +16,7 @@ from ulib.errors import UlibError
 
 TOKEN_VARIABLE = "ULIB_MODEL_TOKEN"
 _WORTH_RETRYING = (408, 425, 429, 500, 502, 503, 504)
-_FIRST_PAUSE = 0.25
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 60.0
 
 
 class NoAnswer(UlibError):
@@ -22,14 +25,14 @@ class NoAnswer(UlibError):
     What the server `said` may quote rows, so reports give only the `summary`.
     """
 
-    def __init__(self, summary: str, wait: float | None = 0.0, said: str = "") -> None:
+    def __init__(self, summary: str, wait: float | None = 0.0, said: str = "", growth: int = 2) -> None:
         said = " ".join(said.split())
         said = said if len(said) < 400 else f"{said[:100]} ... {said[-280:]}"
         super().__init__(f"{summary} It said: {said}" if said else summary)
-        self.summary, self.wait = summary, wait
+        self.summary, self.wait, self.growth = summary, wait, growth
 
     def pause(self, attempt: int) -> None:
-        time.sleep(max(self.wait or 0, min(_FIRST_PAUSE * 2**attempt, 30)))
+        time.sleep(max(self.wait or 0, min(_FIRST_PAUSE * self.growth**attempt, _LONGEST_PAUSE)))
 
 
 class Endpoint:
@@ -130,14 +133,21 @@ class Endpoint:
 
     def _refusal(self, status: int, retry_after: str, text: str) -> NoAnswer:
         advice = {
+            400: " If the model was fitted on fewer columns, list them in order as `columns`.",
             401: f" Put a valid token in {TOKEN_VARIABLE}.",
             403: f" Put a valid token in {TOKEN_VARIABLE}.",
             404: " MLflow serves at /invocations.",
             413: " Lower the batch size.",
         }.get(status, " Give the address that it redirects to." if 300 <= status < 400 else "")
-        wait = min(float(retry_after), 60.0) if retry_after.isdecimal() else 0.0
+        wait = float(retry_after) if retry_after.isdecimal() else 0.0
+        with suppress(ValueError):  # the header may be a date instead (RFC 9110, 10.2.3)
+            when = parsedate_to_datetime(retry_after)
+            wait = when.replace(tzinfo=when.tzinfo or UTC).timestamp() - time.time()
         return NoAnswer(
             f"{self} answered with status {status}.{advice}",
-            wait if status in _WORTH_RETRYING else None,
+            min(wait, _LONGEST_PAUSE) if status in _WORTH_RETRYING else None,
             text,
+            growth=16
+            if status == 429 and not retry_after
+            else 2,  # three retries outlast a limit by the minute
         )

@@ -1,12 +1,14 @@
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 from scipy.special import expit
 
-from ulib import UlibError
+from ulib import UlibError, endpoint
 from ulib.causal import Endpoint, Heart
 
 TOKEN = "a-made-up-token"
@@ -28,6 +30,8 @@ class Handler(BaseHTTPRequestHandler):
         if status:
             self.send_response(status)
             self.send_header("Location", "/elsewhere")
+            if self.server.retry_after:
+                self.send_header("Retry-After", self.server.retry_after)
             self.end_headers()
             self.wfile.write(json.dumps(answer).encode())
 
@@ -41,6 +45,7 @@ def server(monkeypatch):
     monkeypatch.setenv("ULIB_MODEL_TOKEN", TOKEN)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.seen, server.fault, server.url = [], lambda _: None, f"http://127.0.0.1:{server.server_port}"
+        server.retry_after = None
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
@@ -78,6 +83,7 @@ def test_a_request_that_times_out_is_tried_again_only_so_often(server, audit):
     ("fault", "message", "requests"),
     [
         ((401, f"bad token {TOKEN}"), "status 401.*ULIB_MODEL_TOKEN", 1),
+        ((400, "unseen feature"), "status 400.*`columns`", 1),
         ((307, ""), "redirects", 1),
         ((500, "broken"), "status 500", 4),
         ((200, {"predictions": ["yes"]}), "predict_proba", 1),
@@ -90,6 +96,25 @@ def test_a_server_that_never_works_is_an_error(server, audit, fault, message, re
         audit(server.url)
     assert TOKEN not in str(failure.value)
     assert len(server.seen) == requests
+
+
+@pytest.mark.parametrize(
+    ("header", "pauses"),
+    [
+        ("7", [7] * 3),
+        ("Fri, 01 Jan 2100 00:00:00 GMT", [60] * 3),
+        ("soon", [0.25, 0.5, 1]),
+        (None, [0.25, 4, 60]),
+    ],
+)
+def test_retries_wait_out_a_rate_limit(server, audit, monkeypatch, header, pauses):
+    waited = []
+    monkeypatch.setattr(endpoint, "_FIRST_PAUSE", 0.25)
+    monkeypatch.setattr(endpoint, "time", SimpleNamespace(sleep=waited.append, time=time.time))
+    server.fault, server.retry_after = lambda _: (429, "slow down"), header
+    with pytest.raises(UlibError, match="status 429"):
+        audit(server.url)
+    assert waited == pauses
 
 
 def test_a_failure_part_way_keeps_the_answers_paid_for(server, audit, tmp_path):

@@ -130,10 +130,19 @@ def test_a_missing_edge_is_exposed_by_the_family(audit, heart):
     def scorer(rows):
         return expit((rows.cholesterol - 200) / 30)
 
-    assert audit(scorer, graph=wrong).verdict == "PASS"
     report = audit(scorer, graph=wrong, edits=3, falsify=False)
     assert (report.verdict, report.provenance["assurance"]) == ("INCONCLUSIVE", "D")
     assert "leaks under the graph with bmi -> cholesterol" in " ".join(report.reasons)
+
+
+def test_a_graph_that_dowhy_rejects_withholds_pass():
+    table = pd.DataFrame(
+        np.random.default_rng(0).normal(size=(500, 7)).cumsum(axis=1), columns=list("abcdefg")
+    )
+    options = {"target": "e", "graph": nx.path_graph("dagcfbe", nx.DiGraph), "columns": ["b"]}
+    assert fuzz(lambda rows: 0 * rows.b, table, **options).verdict == "PASS"
+    report = fuzz(lambda rows: 0 * rows.b, table, falsify=True, **options)
+    assert (report.verdict, report.reasons[1][:13]) == ("INCONCLUSIVE", "DoWhy rejects")
 
 
 def test_grades(audit, heart):
@@ -150,5 +159,5 @@ def test_grades(audit, heart):
         == "B"
     )
     assert fuzz(scorer, table, **options).provenance["assurance"] == "C"
-    uneven = table.assign(m=table.z + np.exp(table.z / 2) * table.w.sub(table.v))
+    uneven = table.assign(m=table.z + np.sign(table.z) * (np.exp(table.w - table.v) - np.exp(0.5)))
     assert "mechanism of m" in fuzz(scorer, uneven, budget=100, **options).reasons[-1]

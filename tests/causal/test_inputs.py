@@ -56,7 +56,7 @@ def test_bad_tables_name_the_cause(audit, patients):
     with pytest.raises(UlibError, match="'smoking' is constant"):
         audit(half, patients.assign(smoking=1))
     with pytest.raises(UlibError, match=r"0 complete rows.*comment"):
-        audit(half, patients.assign(comment=None))
+        audit(lambda rows: rows.comment * 1, patients.assign(comment=None))
     with pytest.raises(UlibError, match="Several columns are called 'age'"):
         audit(half, pd.concat([patients, patients.age], axis="columns"))
 
@@ -66,7 +66,7 @@ def test_an_error_in_the_scorer_is_its_own(audit):
         audit(lambda rows: 1 / 0)
 
 
-def test_incomplete_rows_are_left_out_and_counted(audit, patients):
+def test_rows_that_the_model_cannot_score_are_left_out_and_counted(audit, patients):
     table = patients.astype({"disease": float})
     table.loc[:9, "bmi"], table.loc[5:14, "age"], table.loc[100:200, "disease"] = np.nan, np.inf, np.nan
     report = audit(lambda rows: 0 * rows.bmi * rows.age, table, budget=500)

@@ -48,7 +48,7 @@ def test_no_longer_read_is_told_from_no_influence(audit, cell):
 
 
 def test_an_example_pair_is_a_real_pair(audit, patients):
-    pair = audit(proxy).details["Example pairs"].iloc[0]
+    pair = audit(proxy, examples=True, search_subgroups=False).details["Example pairs"].iloc[0]
     row = patients.loc[[int(pair["row"])]]
     before, after = map(float, re.fullmatch(r"pressure: (\S+) → (\S+)", pair["inputs that changed"]).groups())
     assert before == pytest.approx(row.pressure.item(), abs=1e-3)

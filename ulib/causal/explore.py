@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from ulib.causal.graphs import Graph, read_graph
+from ulib.causal.graphs import Graph, merge_nodes, read_graph
 from ulib.causal.model import discovery
 from ulib.causal.model.encoding import Records, Types, with_text_names
 from ulib.causal.model.mechanisms import Equation
@@ -19,7 +19,7 @@ from ulib.data.tables import find_column
 class Counterfactuals:
     """One probe for each held-out row of a table, to compute effects row by row.
 
-    The arguments are those of `fuzz`. Only the graph's columns are kept.
+    The arguments are those of `fuzz`. Only the graph's columns are kept, and only complete rows.
 
     Attributes:
         factual: The held-out rows, with the table's index.
@@ -39,7 +39,12 @@ class Counterfactuals:
     ) -> None:
         table, _ = with_text_names(table)
         causes = read_graph(graph, list(table.columns))
-        records, target = Records(table, list(causes), types, seed), find_column(causes, target)
+        target = find_column(causes, target)
+        records = Records(table, list(causes), types, seed, target=target)
+        causes, (target,) = (
+            merge_nodes(causes, records.merged, list(records.columns)),
+            records.variables([target]),
+        )
         self._scm = CausalModel(records, causes, target, shift=shift, equations=equations)
         self._probes = self._scm.probes(np.sort(records.probing), (seed,))
         self._index = records.index[self._probes.rows]
@@ -70,7 +75,7 @@ class Counterfactuals:
 
     def _frame(self, values: np.ndarray) -> pd.DataFrame:
         records = self._scm.records
-        return records.frame(values, list(records.columns)).set_axis(self._index)
+        return records.frame(values, records.dtypes).set_axis(self._index)
 
 
 def discover_graph(
@@ -88,6 +93,4 @@ def discover_graph(
     """
     table, spelling = with_text_names(table)
     records = Records(table, list(spelling), types, seed)
-    return discovery.discover(
-        records, discovery.Knowledge(forbidden, required, list(spelling)), records.fitting
-    )
+    return discovery.discover(records, discovery.Knowledge(forbidden, required, records), records.fitting)

@@ -54,15 +54,18 @@ def fuzz(
     save_suite: File | None = None,
     answers: File | None = None,
     resume: bool = False,
+    examples: bool = False,
+    model_file: File | None = None,
 ) -> Report:
     """Test whether `target` still moves a model's scores, directly or through other columns.
 
     Each probe gives one row another value of the target, carries it along some paths of the graph with the
-    row's own noise, and compares the two scores. Rows with a missing value are left out and counted.
+    row's own noise, and compares the two scores. LEAK must survive the error of the fitted mechanisms, and
+    PASS a comparison of real rows' scores across the target.
 
     Args:
-        scorer: `f(DataFrame) -> scores`, a scikit-learn estimator or pipeline, a URL or an `Endpoint`.
-        table: The rows, or the path of a CSV, TSV, Parquet or xlsx file.
+        scorer: `f(DataFrame) -> scores`, an estimator or pipeline, a booster, a URL or an `Endpoint`.
+        table: The rows in pandas or polars, or the path of a CSV, TSV, Parquet or xlsx file.
         target: The column that the model should have forgotten.
         graph: A networkx graph, a list of edges, a DOT, GML or `a -> b` file, or `"lingam"` to learn one.
             Without a graph, only the direct path and proxies are tested, and the verdict is never PASS.
@@ -70,10 +73,10 @@ def fuzz(
         budget: The most rows that the scorer is sent.
         tolerance: The largest mean absolute change in score that passes.
         seed: Fixes the split of the rows and the probes.
-        alpha: The chance that any interval on an effect misses.
+        alpha: The chance that any interval on an effect misses. Each test on real rows uses half of it.
         bounds: The lowest and highest possible score.
         columns: What the scorer is sent. By default, what it was fitted on, or else all but `label`.
-        output: Which of several scores a row to test. By default, the second of two.
+        output: Which of several scores a row to test. By default the second of two, or all classes.
         types: By column, `continuous`, `ordinal`, `categorical`, or its levels in order. Else inferred.
         limits: By column, the range to which changed values are clipped.
         shift: Add this to a numeric target, instead of drawing another value.
@@ -97,6 +100,8 @@ def fuzz(
         save_suite: Where to save this audit's suite.
         answers: A file in which to keep the scores paid for, even if the audit fails.
         resume: Reuse the scores in `answers`. Only for the very same model.
+        examples: Show, for each leak, the row whose score moved most. They quote the table.
+        model_file: The file that holds the model, for the report's hashes. By default, a function's source.
 
     Example:
         A model that never sees smoking, but reads the blood pressure that smoking raises:

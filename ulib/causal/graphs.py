@@ -53,6 +53,15 @@ def read_graph(source: Graph, columns: Sequence[str], label: str | None = None) 
     return graph
 
 
+def merge_nodes(graph: nx.DiGraph, merged: Mapping[str, str], columns: Sequence[str]) -> nx.DiGraph:
+    """The graph with each category's dummies as one node, which has the edges of them all."""
+    joined = nx.relabel_nodes(graph, merged)
+    joined.remove_edges_from(list(nx.selfloop_edges(joined)))
+    joined = read_graph(joined, columns)
+    joined.graph["merged"] = merged
+    return joined
+
+
 def nodes_and_edges(source: Graph, columns: Sequence[str]) -> tuple[list[str], list[Edge]]:
     """What `source` lists, as it is spelt there."""
     if isinstance(source, nx.Graph):

@@ -1,11 +1,13 @@
 """What probing found, as plain values. Verdicts, tables and figures are pure functions of it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import networkx as nx
+import numpy as np
 
+from ulib.causal.graphs import Edge
 from ulib.causal.model.routes import TOTAL, Route, standard_routes
 from ulib.report import Estimate
 from ulib.report.verdict import INCONCLUSIVE, LEAK, PASS
@@ -34,6 +36,11 @@ class Effect:
     decided_at: int | None
     exhausted: bool
     queries_needed: float | None  # if more probes could change the verdict
+    floor: float = np.nan  # the effect of a placebo, if the paths have fitted mechanisms
+    wants_rows: bool = False  # undecided for the error of the fit
+    unshown: list[Edge] = field(
+        default_factory=list
+    )  # edges that a leak would need, and the table does not show
 
     @property
     def title(self) -> str:
@@ -71,6 +78,18 @@ class Replay(NamedTuple):
     purged: int
 
 
+class RealRows(NamedTuple):
+    """The gap between the scores of the target's groups, among rows that are alike in its causes."""
+
+    rows: int
+    gap: float
+    chance: float
+    smallest: float  # the gap that would have shown at least four times in five
+    unexplained: bool
+    carriers: list[str]
+    explained: float  # a clear gap that the target's causes account for, or 0
+
+
 class Fit(NamedTuple):
     """How an effect of the target is modelled, and whether that holds on held-out rows."""
 
@@ -101,13 +120,21 @@ class Result:
     undeclared_read: str
     rivals: list[tuple[nx.DiGraph, list[Effect]]]
     replays: list[Replay]
+    real_rows: RealRows | None
+    real_rows_cost: int  # queries, if the budget did not cover them
     fitted_rows: int
     probed_rows: int
     left_out: int
     left_out_for: list[str]
+    left_out_by_target: bool
+    gaps_sent: list[str]
+    dummies: dict[str, list[str]]
     clipped: float | None
     varies: bool
     labels_only: bool
+    classes: int
+    ignores_first: bool
+    spread: float
     failure: str
     queries: int
     parameters: dict[str, Any]

@@ -1,5 +1,6 @@
 """`ulib fuzz`: a leakage report, and an exit status that can gate a release."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,7 +27,7 @@ def fuzz(
         str, Option(metavar="MODULE:NAME|URL", help="A function, an estimator or an MLflow server.")
     ],
     graph: Annotated[
-        str | None, Option(metavar="FILE", help="DOT, GML or `a -> b` lines; or `lingam`.")
+        str | None, Option(metavar="FILE", help="DOT, GML, dagitty or `a -> b` lines; or `lingam`.")
     ] = None,
     label: Annotated[str | None, Option(metavar="COLUMN", help="The outcome, which is not sent.")] = None,
     budget: Annotated[int, Option(help="The most rows to send.")] = 50_000,
@@ -80,6 +81,10 @@ def fuzz(
     suite: Annotated[Path | None, Option(metavar="FILE", help="Replay a saved suite.")] = None,
     save_suite: Annotated[Path | None, Option(metavar="FILE", help="Save this audit's suite.")] = None,
     resume: Annotated[bool, Option("--resume", help="Reuse the same model's answers in DIR.")] = False,
+    examples: Annotated[bool, Option("--examples", help="Show a row for each leak.")] = False,
+    model_file: Annotated[
+        Path | None, Option(metavar="FILE", help="Hash this, not the model's module.")
+    ] = None,
     batch_size: Annotated[int, Option(help="For a URL: rows a request.")] = 500,
     timeout: Annotated[float, Option(help="For a URL: seconds a request.")] = 30.0,
     retries: Annotated[int, Option(help="For a URL: further attempts a request.")] = 3,
@@ -91,6 +96,7 @@ def fuzz(
     A URL is sent the token in ULIB_MODEL_TOKEN, if that is set.
     """
     from ulib import causal
+    from ulib.causal.probing.setting import file_record
     from ulib.data import read_table
     from ulib.files import check_writable
     from ulib.loading import load_object
@@ -103,8 +109,10 @@ def fuzz(
     for folder in [out, *([save_suite.parent] if save_suite else [])]:
         check_writable(folder)
     retrains = [load(name) for name in references or []]
+    scorer = load(model)
+    module = None if "://" in model else sys.modules.get(model.partition(":")[0].removesuffix(".py"))
     report = causal.fuzz(
-        load(model),
+        scorer,
         read_table(table, **reading),
         target=target,
         graph=graph,
@@ -139,7 +147,10 @@ def fuzz(
         save_suite=save_suite,
         answers=out / _ANSWERS,
         resume=resume,
+        examples=examples,
+        model_file=model_file or getattr(module, "__file__", None),
     )
+    report.provenance["data"]["table"] |= file_record(table)
     report.provenance["files"] = [_ANSWERS]
     finish(report, out)
 

@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from ulib.causal.graphs import Edge, nodes_and_edges, read_graph
-from ulib.causal.model.encoding import CATEGORICAL, Records
+from ulib.causal.graphs import Edge, merge_nodes, nodes_and_edges, read_graph
+from ulib.causal.model.columns import CATEGORICAL
+from ulib.causal.model.dependence import whitening
+from ulib.causal.model.encoding import Records
 from ulib.data.tables import find_column
 from ulib.errors import UlibError
 
@@ -25,15 +27,19 @@ _BOOTSTRAPS, _BOOTSTRAPS_KEPT = 10, 3
 class Knowledge:
     """Edges that the user forbids or requires. In a forbidden edge, `*` stands for every column."""
 
-    def __init__(self, forbidden: Iterable[Any], required: Iterable[Any], columns: Sequence[str]) -> None:
+    def __init__(self, forbidden: Iterable[Any], required: Iterable[Any], records: Records) -> None:
+        columns = list(records.dtypes)
+
         def matches(name: str) -> Sequence[str]:
-            return columns if name == "*" else [find_column(columns, name)]
+            return records.variables(columns if name == "*" else [find_column(columns, name)])
 
         def listed(edges: Iterable[Any]) -> list[Any]:
             items = [edges] if isinstance(edges, str) else edges
             return [f'"*"{item.strip()[1:]}' if str(item).strip()[:1] == "*" else item for item in items]
 
-        self.required = read_graph(listed(required), columns)
+        self.required = merge_nodes(
+            read_graph(listed(required), columns), records.merged, list(records.columns)
+        )
         self.forbidden = {
             (cause, effect)
             for first, second in nodes_and_edges(listed(forbidden), columns)[1]
@@ -46,18 +52,16 @@ class Knowledge:
 
 def discover(records: Records, knowledge: Knowledge, rows: np.ndarray) -> nx.DiGraph:
     """DirectLiNGAM over the columns that have an order. Others join only through required edges."""
-    varying = np.ptp(records.values[rows[:_ROWS]], axis=0) > 0
-    names = [
-        c.name
-        for c, on in zip(records.columns.values(), varying, strict=True)
-        if on and c.kind != CATEGORICAL
-    ]
+    values = records.values[rows[:_ROWS]]
+    ordered = [name for name, column in records.columns.items() if column.kind != CATEGORICAL]
+    views = {name: records.features(values, [name])[:, 0] for name in ordered}
+    names = [name for name in ordered if np.ptp(views[name])]
     if not 2 <= len(names) <= MAX_LEARNED_NODES:
         raise UlibError(
             f"LiNGAM needs 2 to {MAX_LEARNED_NODES} columns of numbers, and the table has {len(names)}. "
             "Give a graph, or choose the `columns`."
         )
-    x = records.features(records.values[rows[:_ROWS]], names)
+    x = np.column_stack([views[name] for name in names])
     # LiNGAM's prior knowledge is about paths, so an edge is ruled out that way only once it has appeared.
     ruled_out: set[Edge] = set()
     found = _lingam(x, names, knowledge.required, ruled_out)
@@ -120,14 +124,9 @@ class _Linear:
             self.covariance[np.ix_(known, known)] + 1e-12 * np.eye(len(known)), across.T
         )
         rest = self.covariance[np.ix_(pair, pair)] - explained
-        left, right = _whitening(rest[:split, :split]), _whitening(rest[split:, split:])
+        left, right = whitening(rest[:split, :split]), whitening(rest[split:, split:])
         correlations = left.T @ rest[:split, split:] @ right
         return float((self.count - len(known)) * (correlations**2).sum()), correlations.size
-
-
-def _whitening(covariance: np.ndarray) -> np.ndarray:
-    variances, directions = np.linalg.eigh(covariance)
-    return directions[:, variances > 1e-8] / np.sqrt(variances[variances > 1e-8])
 
 
 def plausible_edits(

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
+from scipy.special import chdtrc, softmax
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import GammaRegressor, LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeRegressor
 
-from ulib.causal.model.encoding import CATEGORICAL, CONTINUOUS, Records
+from ulib.causal.model.columns import CATEGORICAL, CONTINUOUS, MISSING
+from ulib.causal.model.encoding import Records
 from ulib.errors import UlibError
 
 Equation = Callable[[pd.DataFrame], Any]
@@ -46,8 +47,15 @@ class Mechanism:
 
     def fits(self) -> bool:
         """Whether the errors on held-out rows stay within a tenth, beyond what chance explains."""
-        rows = self.records.values[self.records.probing[:_ROWS_CHECKED]]
+        rows = self._rows(self.records.probing[:_ROWS_CHECKED])
         return self._misfit(rows) <= 0.1 + 2 / np.sqrt(len(rows))
+
+    def _rows(self, numbers: np.ndarray) -> np.ndarray:
+        """Those rows in which the column has a value or, if they are too few, all rows that have one."""
+        rows = self.records.values[numbers]
+        if (~self.column.absent(self._own(rows))).sum() < 5:
+            rows = self.records.values
+        return rows[~self.column.absent(self._own(rows))]
 
     def _own(self, rows: np.ndarray) -> np.ndarray:
         return self.records.of(self.column.name, rows)
@@ -57,17 +65,17 @@ class Mechanism:
 
 
 class Additive(Mechanism):
-    """V = g(causes) + U. A column of whole numbers is rounded at random, with noise that is shared too."""
+    """V = g(causes) + s(causes)·U. Whole numbers are rounded at random, with noise that is shared too."""
 
     coupling = "additive noise"
 
     def __init__(self, records: Records, node: str, parents: list[str], equation: Equation | None) -> None:
         super().__init__(records, node, parents)
-        self.equation, self.trees = equation, None
+        self.equation, self.trees, self.scale = equation, None, None
         self.learner = GIVEN if equation else "linear"
         if equation:
             return
-        rows = records.values[records.fitting]
+        rows = self._rows(records.fitting)
         x, y = self._features(rows), self._own(rows)
         self.line = Ridge(alpha=1e-6, solver="cholesky").fit(x, y)
         if len(x) >= _ROWS_FOR_TREES and len(np.unique(x[:, 0])) + x.shape[1] > 3:  # one switch is linear
@@ -78,6 +86,15 @@ class Additive(Mechanism):
                 self.trees = HistGradientBoostingRegressor(max_iter=rounds, **_TREES | {"max_bins": 255})
                 self.trees.fit(x, rest)
                 self.learner = "boosted trees"
+        errors = abs(y - self.mean(rows))
+        if errors.std() > 1e-6 * y.std() and _follows(errors, x):
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                self.scale = GammaRegressor(alpha=1e-3).fit(x, errors / errors.mean() + 1e-3)
+            self.scale_range = np.quantile(self.scale.predict(x), [0, 1])
+            self.learner += ", with its spread"
+
+    def spread(self, rows: np.ndarray) -> np.ndarray | float:
+        return self.scale.predict(self._features(rows)).clip(*self.scale_range) if self.scale else 1.0
 
     def mean(self, rows: np.ndarray) -> np.ndarray:
         if self.equation:
@@ -90,16 +107,16 @@ class Additive(Mechanism):
 
     def abduct(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         rounding = rng.uniform(-0.499, 0.499, len(rows)) if self.column.whole else 0.0
-        return self._own(rows) - self.mean(rows) + rounding
+        return (self._own(rows) - self.mean(rows) + rounding) / self.spread(rows)
 
     def respond(self, rows: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        value = self.mean(rows) + noise
+        value = self.mean(rows) + self.spread(rows) * noise
         return np.rint(value) if self.column.whole else value
 
     def _misfit(self, rows: np.ndarray) -> float:
         """The largest rank correlation of the residual, or of its size, with a cause or the prediction."""
         mean = self.mean(rows)
-        residual = (self._own(rows) - mean).round(9)
+        residual = ((self._own(rows) - mean) / self.spread(rows)).round(9)
         errors = pd.DataFrame({"sign": residual, "size": abs(residual - np.median(residual))}).rank()
         causes = pd.DataFrame(np.column_stack([self._features(rows), mean])).rank()
         return float(np.nan_to_num(errors.join(causes).corr().abs().to_numpy()[:2, 2:]).max())
@@ -111,7 +128,7 @@ class Discrete(Mechanism):
     def __init__(self, records: Records, node: str, parents: list[str], class_of_level: np.ndarray) -> None:
         super().__init__(records, node, parents)
         self.class_of_level, self.classes = class_of_level, class_of_level.max() + 1
-        rows = records.values[records.fitting[:_ROWS_FOR_CLASSES]]
+        rows = self._rows(records.fitting[:_ROWS_FOR_CLASSES])
         x, y = self._features(rows), class_of_level[self._level(rows)]
         self.learner, self.only_class = "logistic", y[0]
         self.classifier = _logistic(x, y) if np.ptp(y) else None
@@ -160,7 +177,9 @@ class Discrete(Mechanism):
         """The largest calibration error of a class, over fifths of its predicted probability."""
         chances = self.chances(rows)
         errors = (self.class_of_level[self._level(rows), None] == np.arange(self.classes)) - chances
-        fifths = np.array_split(np.take_along_axis(errors, chances.argsort(axis=0), axis=0), 5)
+        fifths = np.array_split(
+            np.take_along_axis(errors, chances.argsort(axis=0), axis=0), min(len(rows), 5)
+        )
         return float(np.mean([abs(fifth.mean(axis=0)) for fifth in fifths], axis=0).max())
 
 
@@ -218,13 +237,49 @@ class GumbelMax(Discrete):
         return self.column.support[(self.chances(rows) / noise).argmax(axis=1)]
 
 
+class WithGaps(Discrete):
+    """Whether the value is missing follows from the causes like any binary column; if not, `value` holds."""
+
+    def __init__(self, value: Mechanism) -> None:
+        self.value, column = value, value.column
+        super().__init__(value.records, column.name, value.parents, np.append(0 * column.counts, 1))
+        self.coupling, self.learner = value.coupling, f"{value.learner}; gaps {self.learner}"
+        self.donors = value._rows(self.records.fitting[:_ROWS_FOR_CLASSES])
+
+    def abduct(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A row without a value borrows the noise of one that has it."""
+        absent, chance = self.column.absent(self._own(rows)), self.chances(rows)[:, 1]
+        known = np.where(absent[:, None], rng.choice(self.donors, len(rows)), rows[:, : self.donors.shape[1]])
+        rank = rng.uniform(np.where(absent, 0, chance), np.where(absent, chance, 1))
+        return np.column_stack([rank, self.value.abduct(known, rng)])
+
+    def respond(self, rows: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        values = self.value.respond(rows, noise[:, 1:] if isinstance(self.value, GumbelMax) else noise[:, 1])
+        return np.where(noise[:, 0] < self.chances(rows)[:, 1], MISSING, values)
+
+    def fits(self) -> bool:
+        return super().fits() and self.value.fits()
+
+    def _rows(self, numbers: np.ndarray) -> np.ndarray:
+        return self.records.values[numbers]
+
+
 def fit_mechanism(records: Records, node: str, parents: list[str], equation: Equation | None) -> Mechanism:
     column = records.columns[node]
-    if equation and column.levels is not None:
+    if equation and column.cells is not None:
         raise UlibError(f"{node!r} does not hold numbers, so it cannot have an equation with additive noise.")
+    mechanism: Mechanism
     if equation or column.kind == CONTINUOUS:
-        return Additive(records, node, parents, equation)
-    return (GumbelMax if column.kind == CATEGORICAL else Quantile)(records, node, parents)
+        mechanism = Additive(records, node, parents, equation)
+    else:
+        mechanism = (GumbelMax if column.kind == CATEGORICAL else Quantile)(records, node, parents)
+    return WithGaps(mechanism) if column.gaps else mechanism
+
+
+def _follows(errors: np.ndarray, x: np.ndarray) -> bool:
+    """Glejser's test, at 1%, that the size of the errors depends on the causes."""
+    explained = Ridge(alpha=1e-6, solver="cholesky").fit(x, errors).score(x, errors)
+    return bool(chdtrc(x.shape[1], len(x) * explained) < 0.01)
 
 
 def _logistic(x: np.ndarray, y: np.ndarray) -> LogisticRegression:

@@ -1,6 +1,6 @@
 """The sets of paths from the target to the model that can be tested, and their names."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -31,6 +31,18 @@ class Route(NamedTuple):
         """The columns in which the model may see a difference."""
         last = self.nodes[-1]
         return {last} | (nx.descendants(graph, last) if self.kind in (TOTAL, FIRST_HOP) else set())
+
+    def carrier(self, graph: nx.DiGraph, received: Collection[str]) -> nx.DiGraph:
+        """The edges along which the new value can reach a column that the model receives."""
+        target, ends = self.nodes[0], self.changes(graph) & set(received)
+        if self.kind in (DIRECT, SINGLE):
+            return nx.path_graph(self.nodes, nx.DiGraph)
+        onward = self.changes(graph) if self.kind == FIRST_HOP else nx.descendants(graph, target)
+        useful = onward & ends.union(*(nx.ancestors(graph, end) for end in ends))
+        carrier = graph.subgraph({target, *useful}).copy()
+        if self.kind == FIRST_HOP:
+            carrier.remove_edges_from((target, node) for node in useful - {self.nodes[1]})
+        return carrier
 
     def witness(self, graph: nx.DiGraph) -> str | None:
         """A mediator that must pass on the new value along one edge and the old one along another.
@@ -94,7 +106,9 @@ def _route(name: str, graph: nx.DiGraph, target: str) -> Route:
         return Route(name, (target,))
     steps = [step.strip() for step in name.replace("→", "->").split("->")]
     to_model = len(steps) > 1 and steps[-1] == "model" and (len(steps) > 2 or "model" not in graph)
-    nodes = tuple(find_column(graph, step) for step in steps[: len(steps) - to_model] if step != "...")
+    merged = graph.graph.get("merged", {})  # a dummy's name stands for its category
+    named = [find_column([*graph, *merged], step) for step in steps[: len(steps) - to_model] if step != "..."]
+    nodes = tuple(merged.get(node, node) for node in named)
     if nodes[:1] == (target,):
         if "..." in steps and len(nodes) == 2 and nodes[1] in nx.descendants(graph, target):
             return Route(ENTRY, nodes)

@@ -1,21 +1,27 @@
 """Probes, and the rows that the model would have seen had the target been different along some paths."""
 
+import copy
 import zlib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial
 
 import networkx as nx
 import numpy as np
+from pandas.api.types import is_integer_dtype
 
-from ulib.causal.model.encoding import CATEGORICAL, CONTINUOUS, Records
-from ulib.causal.model.mechanisms import Additive, Equation, Mechanism, fit_mechanism
+from ulib.causal.graphs import Edge
+from ulib.causal.model.columns import CATEGORICAL, CONTINUOUS, MISSING
+from ulib.causal.model.dependence import edge_p_value, holm
+from ulib.causal.model.encoding import Records
+from ulib.causal.model.mechanisms import GIVEN, Additive, Equation, Mechanism, fit_mechanism
 from ulib.causal.model.routes import DIRECT, FIRST_HOP, SINGLE, TOTAL, Route
 from ulib.data.tables import find_column
 from ulib.errors import UlibError
 
 Ranges = Mapping[str, tuple[float, float]]
 CHUNK = 1024
+_DECOYS, _DECOY_FEATURES = 8, 32
 
 
 @dataclass(eq=False)
@@ -27,7 +33,11 @@ class Probes:
     old: np.ndarray
     new: np.ndarray
     seed: tuple[int, ...]
+    place: int | np.ndarray  # the column that takes the new value
     noise: dict[Mechanism, np.ndarray] = field(default_factory=dict)
+
+    def assign(self, rows: np.ndarray, values: np.ndarray) -> None:
+        rows[np.arange(len(rows)), self.place] = values
 
     def rng(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([*self.seed, purpose])
@@ -45,67 +55,113 @@ class CausalModel:
         shift: float | None = None,
         equations: Mapping[str, Equation] | None = None,
         limits: Ranges | None = None,
-        fitted: Mapping[str, Mechanism] | None = None,
     ) -> None:
         self.records, self.graph, self.target, self.shift = records, graph, target, shift
         self.limits = {find_column(records.columns, name): ends for name, ends in (limits or {}).items()}
         for name, ends in self.limits.items():
-            if records.columns[name].levels is not None or np.shape(ends) != (2,) or not ends[0] < ends[1]:
+            if records.columns[name].cells is not None or np.shape(ends) != (2,) or not ends[0] < ends[1]:
                 raise UlibError(f"The limits of {name!r} must be (lowest, highest), for a column of numbers.")
         self.moved = self.clipped = 0
         self._check_target()
         given = {find_column(graph, name): equation for name, equation in (equations or {}).items()}
+        # Shared with the models under other graphs, and keyed by a column and its causes.
+        self._fitted: dict[tuple[str, frozenset[str]], Mechanism] = {}
+        self._p_value = lru_cache(None)(partial(edge_p_value, records))
+        self._fit(given)
 
-        def mechanism(node: str) -> Mechanism:
+    def under(self, graph: nx.DiGraph, records: Records | None = None) -> "CausalModel":
+        """The same data under another graph. Columns that keep their causes keep their mechanisms."""
+        other = copy.copy(self)
+        other.graph, other.records = graph, records or self.records
+        vars(other).pop("_with_decoys", None)
+        other._fit({})
+        return other
+
+    def _fit(self, equations: Mapping[str, Equation]) -> None:
+        records, graph, target = self.records, self.graph, self.target
+        reached, self.mechanisms = nx.descendants(graph, target), dict[str, Mechanism]()
+        for node in (node for node in nx.topological_sort(graph) if node in reached):
             parents = list(graph.predecessors(node))
-            if fitted and node in fitted and set(fitted[node].parents) == set(parents):
-                return fitted[node]
-            return fit_mechanism(records, node, parents, given.get(node))
-
-        reached = nx.descendants(graph, target)
-        self.mechanisms = {node: mechanism(node) for node in nx.topological_sort(graph) if node in reached}
+            if (key := (node, frozenset(parents))) not in self._fitted:
+                self._fitted[key] = fit_mechanism(records, node, parents, equations.get(node))
+            self.mechanisms[node] = self._fitted[key]
+        self.estimated = {node for node, mechanism in self.mechanisms.items() if mechanism.learner != GIVEN}
         self._own_mechanism = None
-        if shift is None and records.columns[target].kind == CONTINUOUS and graph.in_degree(target):
+        if self.shift is None and records.columns[target].kind == CONTINUOUS and graph.in_degree(target):
             self._own_mechanism = Additive(
-                records, target, list(graph.predecessors(target)), given.get(target)
+                records, target, list(graph.predecessors(target)), equations.get(target)
             )
 
-    def under(self, graph: nx.DiGraph) -> "CausalModel":
-        """The same data under another graph. Columns that keep their causes keep their mechanisms."""
-        return CausalModel(
-            self.records, graph, self.target, shift=self.shift, limits=self.limits, fitted=self.mechanisms
-        )
+    def shows(self, edge: Edge, level: float) -> bool:
+        """Whether the table shows the edge, at `level` for all first hops, and again for all later edges."""
+        fitted = [
+            (cause, node)
+            for node in self.mechanisms
+            if node in self.estimated
+            for cause in self.mechanisms[node].parents
+        ]
+        if edge not in fitted:
+            return True
+        if edge[0] != self.target:
+            return self._edge_p_value(edge) * sum(cause in self.mechanisms for cause, _ in fitted) < level
+        hops = [hop for hop in fitted if hop[0] == self.target]
+        return holm([self._edge_p_value(hop) for hop in hops])[hops.index(edge)] < level
+
+    def _edge_p_value(self, edge: Edge) -> float:
+        return self._p_value(*edge, tuple(sorted(set(self.graph.predecessors(edge[1])) - {edge[0]})))
 
     def probes(self, rows: np.ndarray, seed: tuple[int, ...]) -> Probes:
         factual = self.records.values[rows]
         old = self.records.of(self.target, factual)
-        return Probes(
-            rows, factual, old, self._intervene(factual, old, np.random.default_rng([*seed, 1])), seed
-        )
+        new = self._intervene(factual, old, np.random.default_rng([*seed, 1]))
+        return Probes(rows, factual, old, new, seed, self.records.position[self.target])
 
-    def inputs(self, probes: Probes, route: Route) -> np.ndarray:
-        """The model's inputs when the new value travels along `route` and the old one everywhere else."""
+    def inputs(self, probes: Probes, route: Route, frozen: Collection[Edge] = ()) -> np.ndarray:
+        """The model's inputs when the new value travels along `route`, but along no `frozen` edge."""
         position, inputs = self.records.position, probes.factual.copy()
         if route.kind in (DIRECT, SINGLE):
-            value = probes.new
-            for cause, node in zip(route.nodes, route.nodes[1:], strict=False):
-                causes = probes.factual.copy()
-                causes[:, position[cause]] = value
-                value = self._respond(node, causes, probes)
-            inputs[:, position[route.nodes[-1]]] = value
+            probes.assign(inputs, probes.new)
+            for node in route.nodes[1:]:
+                values, inputs = self._respond(node, inputs, probes, frozen), probes.factual.copy()
+                inputs[:, position[node]] = values
             return inputs
         for node in self.mechanisms:
-            carried = route.kind != FIRST_HOP or node == route.nodes[1]
-            inputs[:, position[self.target]] = probes.new if carried else probes.old
-            inputs[:, position[node]] = self._respond(node, inputs, probes)
-        inputs[:, position[self.target]] = probes.new if route.kind == TOTAL else probes.old
+            probes.assign(
+                inputs, probes.new if route.kind != FIRST_HOP or node == route.nodes[1] else probes.old
+            )
+            inputs[:, position[node]] = self._respond(node, inputs, probes, frozen)
+        probes.assign(inputs, probes.new if route.kind == TOTAL else probes.old)
         if route.kind in (TOTAL, FIRST_HOP):
             return inputs
         return np.where(np.arange(inputs.shape[1]) == position[route.nodes[1]], inputs, probes.factual)
 
-    def _respond(self, node: str, causes: np.ndarray, probes: Probes) -> np.ndarray:
+    def placebo(self, probes: Probes, route: Route) -> np.ndarray:
+        """The inputs when the new value goes to a shuffled copy of the target, which moves nothing."""
+        model, width = self._with_decoys, probes.factual.shape[1]
+        decoys = model.records.values.shape[1] - width
+        factual = np.column_stack([probes.factual, *[probes.old] * decoys])
+        place = width + probes.rows % decoys  # a row that comes again then costs no query
+        return model.inputs(replace(probes, factual=factual, place=place, noise={}), route)[:, :width]
+
+    @cached_property
+    def _with_decoys(self) -> "CausalModel":
+        """The first hops fitted again, with shuffled copies of the target beside their real causes."""
+        records, graph = self.records, self.graph.copy()
+        room = (
+            min(len(records.fitting) // 25, _DECOY_FEATURES)
+            // records.features(records.sample(1), [self.target]).size
+        )
+        decoys = [f"\0{number}" for number in range(np.clip(room, 1, _DECOYS))]
+        graph.add_edges_from(
+            (decoy, hop) for hop in self.graph[self.target] if hop in self.estimated for decoy in decoys
+        )
+        return self.under(graph, records.with_shuffled(self.target, decoys))
+
+    def _respond(self, node: str, causes: np.ndarray, probes: Probes, frozen: Collection[Edge]) -> np.ndarray:
         """A row whose causes did not move keeps its value exactly."""
         mechanism, position = self.mechanisms[node], self.records.position
+        if still := [position[cause] for cause, effect in frozen if effect == node]:
+            causes = np.where(np.isin(np.arange(causes.shape[1]), still), probes.factual, causes)
         parents = [position[parent] for parent in mechanism.parents]
         moved = (causes[:, parents] != probes.factual[:, parents]).any(axis=1)
         values = probes.factual[:, position[node]].copy()
@@ -118,11 +174,14 @@ class CausalModel:
         return values
 
     def _clip(self, node: str, values: np.ndarray) -> np.ndarray:
-        if node not in self.limits:
+        """To the declared limits or else, unless an equation is given, to what the column can hold."""
+        if node not in self.limits and node not in {self.target, *self.estimated}:
             return values
-        clipped = values.clip(*self.limits[node])
-        self.moved += len(values)
-        self.clipped += int((clipped != values).sum())
+        ends = self.limits.get(node, self.records.columns[node].possible)
+        clipped = np.where(values == MISSING, MISSING, values.clip(*ends))
+        if node in self.limits:
+            self.moved += len(values)
+            self.clipped += int((clipped != values).sum())
         return clipped
 
     def _intervene(self, factual: np.ndarray, old: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -150,8 +209,9 @@ class CausalModel:
             return
         if column.levels is not None or column.kind == CATEGORICAL or len(column.support) == 2:
             raise UlibError(f"{self.target!r} is not a quantity, so it cannot be shifted. Leave out `shift`.")
-        if not np.isfinite(self.shift) or self.shift == 0 or (column.whole and self.shift % 1):
-            kind = "whole number" if column.whole else "number"
+        whole = is_integer_dtype(column.dtype)
+        if not np.isfinite(self.shift) or self.shift == 0 or (whole and self.shift % 1):
+            kind = "whole number" if whole else "number"
             raise UlibError(f"The shift of {self.target!r} must be a {kind} other than 0, not {self.shift}.")
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ulib.causal.model.encoding import CATEGORICAL
+from ulib.causal.model.columns import CATEGORICAL
 from ulib.causal.model.routes import Route
 from ulib.causal.model.scm import CHUNK, Probes, Stream
 from ulib.causal.probing.scorers import QueryBudget
@@ -31,6 +31,7 @@ class LeakCriterion:
     references: list[QueryBudget]
     tolerance: float
     excess: bool
+    examples: bool
 
 
 class Example(NamedTuple):
@@ -55,12 +56,15 @@ class Check:
         route: Route | None = None,
         subgroup: str = ALL,
         rank: int = 0,
+        unreceived: bool = False,
     ) -> None:
         self.name, self.stream, self.edit, self.criterion = name, stream, edit, criterion
-        self.route, self.subgroup, self.rank = route, subgroup, rank
+        self.route, self.subgroup, self.rank, self.alpha = route, subgroup, rank, alpha
         self.target = target = stream.scm.records.columns[stream.scm.target]
-        contrasts: list[tuple[float, float] | None] = [None] if route else []
-        if route and target.kind == CATEGORICAL:
+        contrasts: list[tuple[float, float] | None] = (
+            [None] if route and criterion.budget.scorer.width == 1 else []
+        )
+        if contrasts and target.kind == CATEGORICAL:
             contrasts = list(combinations(sorted(target.commonest(_LEVELS_CONTRASTED)), 2))
         span = float(np.ptp(criterion.budget.scorer.bounds))
         alpha /= 1 + len(contrasts) + bool(criterion.references)
@@ -68,11 +72,8 @@ class Check:
         self.signed = {contrast: ConfidenceSequence(-span, span, alpha) for contrast in contrasts}
         self.excess = ConfidenceSequence(-span, span, alpha) if criterion.references else None
         self.deciding = self.excess if self.excess and criterion.excess else self.absolute
-        # No query is needed where the paths end in columns that the model never receives.
-        self.unreceived = bool(
-            route and not route.changes(stream.scm.graph) & set(criterion.budget.scorer.names)
-        )
-        self.verdict = PASS if self.unreceived else INCONCLUSIVE
+        self.unreceived = unreceived  # the paths end in columns that the model is not sent
+        self.probed = PASS if unreceived else INCONCLUSIVE
         self.queries, self.decided_at, self.last_turn = 0, (0 if self.unreceived else None), -1
         self.rows: np.ndarray = np.empty(0, int)
         self.values: np.ndarray = np.empty(0)
@@ -84,6 +85,18 @@ class Check:
     @property
     def count(self) -> int:
         return self.absolute.count
+
+    @property
+    def verdict(self) -> str:
+        return self.probed
+
+    @property
+    def wants_queries(self) -> bool:
+        return self.probed == INCONCLUSIVE
+
+    @property
+    def can_leak(self) -> bool:
+        return True
 
     @property
     def exhausted(self) -> bool:
@@ -141,7 +154,10 @@ class Check:
         top = abs(change).argmax()
         if self.example is None or abs(change[top]) > abs(self.example.after - self.example.before):
             self.example = Example(rows[top], new[top], inputs[top].copy(), *scores[:, top])
-        self.verdict = self._judge(self.deciding.estimate)
+        self.probed = self._judge(self.deciding.estimate)
+        self._note_decision()
+
+    def _note_decision(self) -> None:
         if self.decided_at is None and self.verdict != INCONCLUSIVE:
             self.decided_at = self.criterion.budget.spent
 
@@ -177,12 +193,12 @@ class Check:
             seed_floor=(means.max() - means.mean()) / (1 - 1 / len(means)) if len(means) > 1 else np.nan,
             unreceived=self.unreceived,
             responded=self.responded,
-            example=self._described(self.example) if self.example else {},
+            example=self._described(self.example) if self.example and self.criterion.examples else {},
             probes=self.count,
             queries=self.queries,
             decided_at=self.decided_at,
             exhausted=self.exhausted,
-            queries_needed=self._queries_needed() if is_open else None,
+            queries_needed=self.queries_needed() if is_open else None,
         )
 
     def _described(self, example: Example) -> dict[str, str]:
@@ -195,15 +211,17 @@ class Check:
             )
             if factual != changed
         ]
+        scores = {"score before": f"{before:.3f}", "score after": f"{after:.3f}"}
         return {
             "row": str(records.index[row]),
             "intervention": f"{self.target.text(old)} → {self.target.text(new)}",
             "inputs that changed": "; ".join(changes),
-            "score before": f"{before:.3f}",
-            "score after": f"{after:.3f}",
+            **(
+                {"change in the answer": f"{after:.3f}"} if self.criterion.budget.scorer.width > 1 else scores
+            ),
         }
 
-    def _queries_needed(self) -> float:
+    def queries_needed(self) -> float:
         """What a verdict would cost if further probes looked like those so far; infinite if too many."""
         forecast, rng = copy.copy(self.deciding), np.random.default_rng(0)
         seen = self.values if self.count else np.zeros(1)
@@ -213,10 +231,6 @@ class Check:
                 each = np.clip(self.queries / self.count, 1, 2) if self.count else 1
                 return float((forecast.count - self.count) * each)
         return np.inf
-
-
-def undecided(check: Check) -> bool:
-    return check.verdict == INCONCLUSIVE
 
 
 def _promise(check: Check) -> tuple[int, float, float]:

@@ -1,6 +1,7 @@
 """The arguments of `fuzz`, checked."""
 
 from numbers import Real
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -35,6 +36,8 @@ class Options(SimpleNamespace):
             raise UlibError("The retraining oracle needs `references`: models retrained without the target.")
         if self.resume and self.answers is None:
             raise UlibError("To resume, give the file of `answers`.")
+        if self.model_file is not None and not Path(self.model_file).expanduser().is_file():
+            raise UlibError(f"The model's file {self.model_file} does not exist. Correct its path.")
         if self.graph is None and (len(self.alternatives) or self.edits or self.falsify):
             raise UlibError("Other graphs, edits and falsification need a `graph` to compare with.")
 

@@ -7,7 +7,9 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 from sklearn.ensemble import ExtraTreesRegressor
 
-from ulib.causal.model.encoding import CATEGORICAL, CONTINUOUS, Column, Records
+from ulib.causal.model.columns import CATEGORICAL, CONTINUOUS, Column
+from ulib.causal.model.dependence import holm
+from ulib.causal.model.encoding import Records
 from ulib.causal.model.scm import Probes
 from ulib.causal.result import Proxy
 from ulib.report import Estimate
@@ -30,7 +32,7 @@ def screen(records: Records, target: str, unmoved: Sequence[str], strong: float,
     alpha /= len(others) + 1
     found = []
     for other in others:
-        bins, held_out = (_bins(other, records.of(other.name, rows)) for rows in (fitting, probing))
+        bins, held_out = (other.groups(records.of(other.name, rows), _BINS) for rows in (fitting, probing))
         size = max(bins.max(), held_out.max()) + 1
         sums = np.column_stack([np.bincount(bins, y - y.mean(), size) for y in taught.T])
         means = sums / (np.bincount(bins, minlength=size)[:, None] + 1)
@@ -39,9 +41,7 @@ def screen(records: Records, target: str, unmoved: Sequence[str], strong: float,
     if len(weak) > 1:
         rows = slice(_ROWS_JOINT)
         found += _joint(records, weak, fitting[rows], taught[rows], probing[rows], truth[rows], strong, alpha)
-    found.sort(key=lambda proxy: proxy.p_value)
-    factors = len(others) + 1 - np.arange(len(found))
-    corrected = np.maximum.accumulate(factors * [proxy.p_value for proxy in found]).clip(max=1)
+    corrected = holm([*(proxy.p_value for proxy in found), 1.0][: len(others) + 1])[: len(found)]
     found = [proxy._replace(p_value=float(p)) for proxy, p in zip(found, corrected, strict=True)]
     return sorted(found, key=lambda proxy: -proxy.strength.value)
 
@@ -49,14 +49,13 @@ def screen(records: Records, target: str, unmoved: Sequence[str], strong: float,
 def same_quantile(records: Records, target: str, name: str) -> Edit:
     """Move a column to the same quantile among the rows that have the target's new value."""
     column, values = records.columns[target], records.of(name, records.values)
-    groups = _bins(column, records.of(target, records.values), count=8)
+    groups = column.groups(records.of(target, records.values), 8)
     order = np.lexsort((np.random.default_rng(0).random(len(values)), values, groups))
     sizes = np.bincount(groups)
     starts, place = np.cumsum(sizes) - sizes, np.argsort(order)
 
     def edit(probes: Probes) -> np.ndarray:
-        old, new = groups[probes.rows], _bins(column, probes.new, count=8).clip(max=len(sizes) - 1)
-        new = np.where(sizes[new] > 0, new, old)
+        old, new = groups[probes.rows], column.groups(probes.new, 8)
         quantile = (place[probes.rows] - starts[old] + 0.5) / sizes[old]
         inputs = probes.factual.copy()
         inputs[:, records.position[name]] = values[order[starts[new] + (quantile * sizes[new]).astype(int)]]
@@ -76,15 +75,6 @@ def swap(records: Records, names: Sequence[str]) -> Edit:
         return inputs
 
     return edit
-
-
-def _bins(column: Column, values: np.ndarray, count: int = _BINS) -> np.ndarray:
-    if column.kind == CATEGORICAL or len(column.support) <= count:
-        return np.searchsorted(column.support, values).clip(max=len(column.support) - 1)
-    shares = np.cumsum(column.counts) / column.counts.sum()
-    return np.searchsorted(
-        np.unique(column.support[np.searchsorted(shares, np.arange(1, count) / count)]), values
-    )
 
 
 def _outcomes(column: Column, values: np.ndarray) -> np.ndarray:

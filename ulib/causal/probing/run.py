@@ -1,5 +1,6 @@
 """One audit: which checks exist, how they share the error rate, and in what order they run."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -8,10 +9,11 @@ import numpy as np
 
 from ulib.causal.model.routes import Route, named_routes, standard_routes
 from ulib.causal.model.scm import CausalModel, Stream
-from ulib.causal.probing import proxies, subgroups, suites
-from ulib.causal.probing.checks import Check, spend, undecided
+from ulib.causal.probing import proxies, real_rows, subgroups, suites
+from ulib.causal.probing.checks import Check, spend
+from ulib.causal.probing.fitted import FittedCheck
 from ulib.causal.probing.setting import Setting
-from ulib.causal.result import ALL, Fit, Proxy, Result, overall
+from ulib.causal.result import ALL, Fit, Proxy, RealRows, Result, overall
 from ulib.endpoint import NoAnswer
 from ulib.errors import UlibError
 from ulib.report.verdict import LEAK
@@ -31,7 +33,10 @@ class FuzzRun:
         self.found: list[tuple[Check, Check]] = []
         self.undeclared_read: list[str] = []
         self.searched = False
-        received = [name for name in self.budget.scorer.names if name != target]
+        self.real_rows: RealRows | None = None
+        self.level = options.alpha / 2  # of each test on the real rows
+        self.budget.check_repeatability()
+        received = [name for name in self.budget.received if name != target]
         self.unmoved = [name for name in received if name not in self.scm.mechanisms]
         self.undeclared = [name for name in received if name not in graph and setting.has_graph]
         self.proxies = proxies.screen(self.records, target, self.unmoved, options.strong_proxy, options.alpha)
@@ -72,7 +77,6 @@ class FuzzRun:
     def probe(self) -> Result:
         """A server that fails part-way still leaves a result, and any failure leaves the answers."""
         options, table = self.options, self.setting.table
-        self.budget.check_repeatability()
         try:
             if self.suite:
                 self.suite.replay(table, self.budget, self.budget.limit / 3, options.alpha)
@@ -104,17 +108,21 @@ class FuzzRun:
         spend(self._by_strength(), self._is_open, limit, guided)
         self._name_undeclared()
         spend(self.causal, self._is_blurred, limit, guided=False)
+        if self._may_pass():
+            self.real_rows = real_rows.compare(self.scm, self.setting.criterion, self.level)
+
+    def _may_pass(self) -> bool:
+        return self.setting.has_graph and overall(self.causal) != LEAK
 
     def _result(self, failure: str) -> Result:
         setting, scm, records, budget = self.setting, self.scm, self.records, self.budget
         effects = {check: check.effect(self._is_open(check)) for check in self.checks}
-        column = records.columns[scm.target]
-        ends = " to ".join(map(column.text, column.support[:2]))
+        column, rise = records.columns[scm.target], f"a rise in {scm.target}"
+        if len(column.support) == 2:
+            rise = f"changing {scm.target} from {' to '.join(map(column.text, column.support))}"
         return Result(
             target=scm.target,
-            rise=f"changing {scm.target} from {ends}"
-            if len(column.support) == 2
-            else f"a rise in {scm.target}",
+            rise=rise,
             graph=scm.graph,
             has_graph=setting.has_graph,
             learned=self.options.learned,
@@ -123,7 +131,7 @@ class FuzzRun:
                 node: Fit(one.column.kind, one.learner, one.coupling, one.fits())
                 for node, one in scm.mechanisms.items()
             },
-            received=list(budget.scorer.names),
+            received=budget.received,
             paths=[effects[check] for check in self.paths],
             named=[effects[check] for check in self.named],
             found=[(effects[inside], effects[outside]) for inside, outside in self.found],
@@ -135,13 +143,23 @@ class FuzzRun:
             undeclared_read=", ".join(self.undeclared_read) or f"one of {', '.join(self.undeclared)}",
             rivals=[(its[0].stream.scm.graph, [effects[check] for check in its]) for its in self.rivals],
             replays=self.suite.replays if self.suite else [],
+            real_rows=self.real_rows,
+            real_rows_cost=real_rows.rows_unpaid(budget) if self._may_pass() and not self.real_rows else 0,
             fitted_rows=len(records.fitting),
             probed_rows=len(records.probing),
             left_out=records.dropped,
-            left_out_for=list(records.gaps),
+            left_out_for=list(records.dropped_for),
+            left_out_by_target=real_rows.absence_depends(
+                setting.table, records, setting.target_column, self.level
+            ),
+            gaps_sent=[name for name in budget.received if records.columns[name].gaps],
+            dummies=records.dummies,
             clipped=scm.clipped / max(scm.moved, 1) if scm.limits else None,
             varies=budget.varies,
-            labels_only=set(budget.answers.values()) == {0.0, 1.0},
+            labels_only=np.isin(list(budget.answers.values()), [0, 1]).all().item(),
+            classes=budget.scorer.width,
+            ignores_first=budget.scorer.ignores_first,
+            spread=budget.spread(),
             failure=failure,
             queries=budget.spent,
             parameters=setting.parameters(),
@@ -153,14 +171,14 @@ class FuzzRun:
         if check is self.swap and check.responded and not self.budget.varies:
             return False
         if check.count >= 2 * _SEARCH_PROBES and check not in self.paths and overall(self.causal) == LEAK:
-            return check in self.named and undecided(check)
-        return undecided(check) and not any(
+            return check in self.named and check.wants_queries
+        return check.wants_queries and not any(
             check in rival and overall(rival) == LEAK for rival in self.rivals
         )
 
     def _worth_searching(self, check: Check) -> bool:
         varied = check.count > 0 and np.ptp(check.values) > self.options.tolerance / 10
-        return bool(varied) and check.count < _SEARCH_PROBES
+        return bool(varied) and check.count < _SEARCH_PROBES and check.can_leak
 
     def _is_blurred(self, check: Check) -> bool:
         """A leak is measured until its direction shows, and with it the total that it may cancel in."""
@@ -182,7 +200,7 @@ class FuzzRun:
             found = subgroups.find_rule(
                 self.records, names, check.rows[mine], check.values[mine], self.options.tolerance
             )
-            if found and check.route:
+            if found and check.route and check.can_leak:
                 inside = found[1].holds(self.records, confirming)
                 repeated = any((c.name, c.subgroup) == (check.name, str(found[1])) for c in self.named)
                 if min(inside.sum(), (~inside).sum()) >= subgroups.MIN_ROWS // 2 and not repeated:
@@ -263,7 +281,11 @@ class FuzzRun:
             leaked_before = bool(self.suite and (route.name, subgroup) in self.suite.leaks)
             listed = self.priority
             rank = listed.index(route) if route in listed else len(listed) + (not leaked_before)
-        edit = partial(stream.scm.inputs, route=route)
-        return Check(
-            route.name, stream, edit, self.setting.criterion, alpha, route=route, subgroup=subgroup, rank=rank
+        scm, received = stream.scm, self.budget.received
+        unreceived = route.changes(scm.graph).isdisjoint(received)
+        fitted = not unreceived and scm.estimated & set(route.carrier(scm.graph, received))
+        build: Callable[..., Check] = partial(FittedCheck, edge_level=self.level) if fitted else Check
+        labels = {"route": route, "subgroup": subgroup, "rank": rank, "unreceived": unreceived}
+        return build(
+            route.name, stream, partial(scm.inputs, route=route), self.setting.criterion, alpha, **labels
         )

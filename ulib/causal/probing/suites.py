@@ -12,6 +12,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
+from ulib.causal.model.columns import MISSING, days
 from ulib.causal.model.encoding import Records, row_hashes
 from ulib.causal.probing.checks import Check
 from ulib.causal.probing.scorers import QueryBudget
@@ -30,9 +31,9 @@ def identity(
     table: pd.DataFrame, graph: nx.DiGraph | None, target: str, shift: float | None
 ) -> dict[str, Any]:
     """What must stay the same for a suite to mean the same."""
-    edges = None if graph is None else _digest(sorted(graph.edges)).hex()
+    edges = None if graph is None else digest(sorted(graph.edges)).hex()
     shift = None if shift is None else float(shift)
-    return {"target": target, "shift": shift, "columns": _digest(sorted(table.columns)).hex(), "graph": edges}
+    return {"target": target, "shift": shift, "columns": digest(sorted(table.columns)).hex(), "graph": edges}
 
 
 def save_suite(
@@ -98,8 +99,10 @@ class Suite:
             rows = np.array([present.get(row, -1) for row in ids.tolist()], dtype=int)
             inputs = records.values[rows]
             for (name, levels), values in zip(test["columns"].items(), changes.T, strict=True):
-                if name in records.columns:
-                    changed = ~np.isnan(values)
+                changed = ~np.isnan(values)
+                if name in records.merged:  # a dummy that changed by itself made an impossible row
+                    inputs[changed] = np.nan
+                elif name in records.columns:
                     inputs[changed, records.position[name]] = self._recode(
                         records, name, levels, values[changed]
                     )
@@ -120,32 +123,40 @@ class Suite:
     def _recode(
         self, records: Records, name: str, levels: list[str] | None, values: np.ndarray
     ) -> np.ndarray:
-        now = records.columns[name].levels
-        if (levels is None) != (now is None):
+        column, absent = records.columns[name], values == MISSING
+        if (levels is None) != (column.levels is None) and not column.dates:
             raise UlibError(
                 f"{name!r} held another type of value when {self.file} was saved. Save a new suite."
             )
-        if levels is None or now is None:
-            return values
-        codes = {str(level): float(code) for code, level in enumerate(now)}
-        return np.array([codes.get(level, np.nan) for level in levels])[values.astype(int)]
+        if levels is not None:
+            codes = {
+                str(level): code for code, level in enumerate([] if column.levels is None else column.levels)
+            }
+            now = (
+                days(pd.Series(levels))
+                if column.dates
+                else np.array([codes.get(one, np.nan) for one in levels])
+            )
+            values = now[np.where(absent, 0, values).astype(int)]
+        return np.where(absent, MISSING if column.gaps else np.nan, values)
 
 
 def save_answers(file: File, budget: QueryBudget) -> None:
+    scores = np.array(list(budget.answers.values())).reshape(-1, budget.scorer.width)
     arrays = {
         "inputs": np.array(list(budget.answers), np.uint64),
-        "scores": np.array(list(budget.answers.values())),
+        "scores": scores[:, 0] if budget.scorer.width == 1 else scores,
     }
     _write(file, {"kind": "answers", "table": _table_digest(budget)}, arrays)
 
 
-def load_answers(file: File, budget: QueryBudget) -> dict[int, float]:
+def load_answers(file: File, budget: QueryBudget) -> dict[int, list[float]]:
     about, arrays = _read(Path(file), "answers")
     if about.get("table") != _table_digest(budget) or not {"inputs", "scores"} <= set(arrays):
         raise UlibError(
             f"{file} holds the answers for another table or other columns. Start without resuming."
         )
-    return dict(zip(arrays["inputs"].tolist(), arrays["scores"].tolist(), strict=False))
+    return dict(zip(arrays["inputs"].tolist(), np.column_stack([arrays["scores"]]).tolist(), strict=False))
 
 
 def content_hash(records: Records) -> str:
@@ -156,10 +167,10 @@ def content_hash(records: Records) -> str:
 
 
 def _table_digest(budget: QueryBudget) -> str:
-    return _digest([content_hash(budget.records), list(budget.scorer.names)]).hex()
+    return digest([content_hash(budget.records), list(budget.scorer.names)]).hex()
 
 
-def _digest(content: Iterable[Any]) -> bytes:
+def digest(content: Iterable[Any]) -> bytes:
     return hashlib.sha256(json.dumps(list(content)).encode()).digest()
 
 
@@ -172,7 +183,7 @@ def _row_ids(table: pd.DataFrame) -> np.ndarray:
         ]
         for name in sorted(table.columns)
     ]
-    return np.frombuffer(b"".join(_digest(row)[:8] for row in zip(*cells, strict=True)), dtype="<u8")
+    return np.frombuffer(b"".join(digest(row)[:8] for row in zip(*cells, strict=True)), dtype="<u8")
 
 
 def _write(file: File, about: dict[str, Any], arrays: dict[str, Any]) -> None:

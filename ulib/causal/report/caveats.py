@@ -3,9 +3,10 @@
 import math
 
 from ulib.causal.model.discovery import difference
-from ulib.causal.model.mechanisms import GIVEN, Additive
+from ulib.causal.model.encoding import MAX_FITTING_ROWS
+from ulib.causal.model.mechanisms import GIVEN
 from ulib.causal.model.routes import SINGLE, count_paths
-from ulib.causal.result import Result, overall
+from ulib.causal.result import ALL, Result, overall
 from ulib.report.verdict import INCONCLUSIVE, LEAK, PASS
 
 
@@ -35,11 +36,79 @@ def assurance(result: Result) -> tuple[str, str]:
     return "B", f"all {len(verdicts) + 1} graphs agree, and the diagnostics pass"
 
 
-def cost_of_deciding(result: Result) -> str:
-    costs = {effect: effect.queries_needed or 0.0 for effect in result.waiting}
-    if not costs:
+def what_would_decide(result: Result) -> list[str]:
+    return [_more_rows(result), _more_queries(result)]
+
+
+def about_scores(result: Result) -> list[str]:
+    """What a reader must know of the scores to weigh the verdict."""
+    lines = []
+    if tuple(result.parameters["bounds"]) != (0, 1):
+        lines.append(_tolerance(result))
+    if result.ignores_first:
+        lines.append(
+            "The model gives two scores that do not sum to 1. Only the second was tested: see `output`."
+        )
+    if result.labels_only:
+        served = " With MLflow, save it with pyfunc_predict_fn='predict_proba'." * (
+            "://" in result.parameters["model"]
+        )
+        lines.append(
+            "Every score was 0 or 1. If the model has probabilities, they show leaks that labels "
+            f"hide.{served}"
+        )
+    return lines
+
+
+def _tolerance(result: Result) -> str:
+    share = (
+        f", so it is {100 * result.tolerance / result.spread:.2g}% of their spread"
+        if result.spread > result.tolerance
+        else ""
+    )
+    return (
+        f"The tolerance of {result.tolerance:g} is in the units of the score. Real rows' scores have a "
+        f"standard deviation of {result.spread:.4g}{share}."
+    )
+
+
+def _more_rows(result: Result) -> str:
+    effects = [effect for effect in result.ranked if effect.wants_rows]
+    if not effects:
         return ""
-    start = f"Undecided after {result.queries:,} queries: {_some([one.title for one in costs], 4, '; ')}."
+    worst = max(effects, key=lambda effect: (effect.subgroup == ALL, effect.floor))
+    line = (
+        f"More rows would help, and more queries would not: {_some([one.title for one in effects], 3, '; ')}."
+    )
+    if worst.floor > 0:
+        line += (
+            f" The effect of {worst.title} is {worst.size.value:.3f}, beside a placebo floor of "
+            f"{worst.floor:.3f}."
+        )
+    if unshown := [" -> ".join(edge) for effect in effects for edge in effect.unshown]:
+        line += (
+            f" The table does not show {_some(unshown, 4, ', ')}: remove an edge that you know to be absent."
+        )
+    # With no effect the estimate is about the floor, so PASS needs a floor of a third of the tolerance.
+    rows = 2 * result.fitted_rows * (3 * worst.floor / result.tolerance) ** 2
+    if rows > 2 * MAX_FITTING_ROWS:
+        return (
+            f"{line} To rule out an effect of {result.tolerance:g} takes more rows than a fit uses, or "
+            "`equations`."
+        )
+    if rows > 2 * result.fitted_rows:
+        return f"{line} To rule out an effect of {result.tolerance:g} takes roughly {_roughly(rows):,} rows."
+    return line
+
+
+def _more_queries(result: Result) -> str:
+    costs = {effect: effect.queries_needed or 0.0 for effect in result.waiting}
+    titles = [effect.title for effect in costs] + ["the comparison of real rows"] * bool(
+        result.real_rows_cost
+    )
+    if not titles:
+        return ""
+    start = f"Undecided after {result.queries:,} queries: {_some(titles, 4, '; ')}."
     if result.varies and any(effect.size.low > result.tolerance for effect in costs):
         return f"{start} The scorer's own noise is above the tolerance. Seed it, or average it, to decide."
     if close := [effect for effect, cost in costs.items() if math.isinf(cost)]:
@@ -47,12 +116,12 @@ def cost_of_deciding(result: Result) -> str:
             f"{start} The effect of {close[0].title}, {close[0].size:.4f}, is so near the tolerance that "
             "deciding would take over a million more queries. Repair it, or reconsider the tolerance."
         )
-    more = _roughly(sum(costs.values()))
+    more = _roughly(sum(costs.values()) + result.real_rows_cost)
     if result.parameters["each_row_once"] and any(effect.exhausted for effect in costs):
         return (
             f"{start} The rows are used up. Deciding would take roughly {more:,} more queries, on new rows."
         )
-    reach = max(result.queries + more, *(effect.probes + cost for effect, cost in costs.items()))
+    reach = max([result.queries + more, *(effect.probes + cost for effect, cost in costs.items())])
     advice = "" if result.failure else f": try a budget of {_roughly(1.5 * reach):,}"
     return f"{start} Deciding would take roughly {more:,} more queries{advice}."
 
@@ -60,7 +129,10 @@ def cost_of_deciding(result: Result) -> str:
 def left_out(result: Result) -> str:
     where = f" (most in {', '.join(result.left_out_for)})" if result.left_out else ""
     total = result.fitted_rows + result.probed_rows + result.left_out
-    return f"{result.left_out:,} of {total:,} rows had a missing value and were left out{where}."
+    return (
+        f"{result.left_out:,} of {total:,} rows were left out{where}, for a value that is infinite, or "
+        "missing where one is needed."
+    )
 
 
 def notes(result: Result) -> list[str]:
@@ -72,11 +144,12 @@ def notes(result: Result) -> list[str]:
     )
     lines = [
         f"{result.fitted_rows:,} rows fitted the mechanisms and {probed:,} others were probed. {scope}.",
-        left_out(result),
+        *([left_out(result)] if result.left_out else []),
         f"{result.queries:,} of {settings['budget']:,} queries were spent. The intervals on effects hold "
         f"together at {1 - settings['alpha']:.0%}, whenever testing stopped, given the graph and mechanisms.",
-        "PASS means that these probes found no effect above the tolerance, not that there is none. Hidden "
-        "common causes are assumed away, and grades are not probabilities.",
+        "PASS means that these probes found no effect above the tolerance, not that there is none. Grades "
+        "are not probabilities.",
+        *([_tolerance(result)] if tuple(settings["bounds"]) == (0, 1) else []),
         *_untested(result),
     ]
     for effect in result.paths:
@@ -84,22 +157,18 @@ def notes(result: Result) -> list[str]:
             lines.append(
                 f"{effect.name} has the recanting witness {witness}: no experiment could confirm its effect."
             )
-    if discrete := [
-        f"{n} ({fit.noise})" for n, fit in result.mechanisms.items() if fit.noise != Additive.coupling
-    ]:
+    if result.gaps_sent:
         lines.append(
-            f"Data cannot tell how a discrete column would have changed. Assumed: {', '.join(discrete)}."
+            f"Missing values in {_some(result.gaps_sent, 10, ', ')} were sent to the model as they are."
         )
+    for name, dummies in result.dummies.items():
+        lines.append(f"The dummies {_some(dummies, 4, ', ')} moved together, as the one-hot category {name}.")
+    if result.classes > 1:
+        lines.append(f"Effects are total variation distances between answers over {result.classes} classes.")
     if result.clipped is not None:
         lines.append(f"{result.clipped:.1%} of changed values with limits were clipped to them.")
-    if result.learned:
-        lines.append("LiNGAM learned the graph. It assumes linear equations with non-Gaussian noise.")
     if result.varies:
         lines.append("The scorer gave the same row different scores, so only signed effects can show a leak.")
-    elif result.labels_only:
-        lines.append(
-            "Every score was 0 or 1. If the model has probabilities, they show leaks that labels hide."
-        )
     if result.replays:
         lines.append(
             "The verdict rests on fresh probes, since those that guided a repair cannot certify it. "

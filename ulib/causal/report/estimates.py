@@ -66,6 +66,9 @@ def estimates(result: Result) -> pd.DataFrame:
         rows.append(proxy.strength.row("proxy_strength", **labels))
         if effect:
             rows.append(effect.absolute.row("associational", **labels))
+    if real := result.real_rows:
+        measures = {"real_gap": real.gap, "chance_gap": real.chance, "detectable_gap": real.smallest}
+        rows += [Estimate(value).row(metric, **_labels(total)) for metric, value in measures.items()]
     now = {(effect.name, effect.subgroup): effect for effect in result.causal}
     for replay in result.replays:
         if effect := now.get((replay.name, replay.subgroup)):
@@ -86,6 +89,8 @@ def _effect_rows(effect: Effect) -> Iterator[Row]:
             yield mean.row("signed_contrast", **labels, contrast=contrast)
     if effect.excess:
         yield effect.excess.row("excess", **labels)
+    if np.isfinite(effect.floor):
+        yield Estimate(effect.floor).row("placebo_floor", **labels)
     if signed.status == "ok" and absolute.low > 0:
         nearest, furthest = max(signed.low, -signed.high, 0), max(signed.high, -signed.low)
         shares = [abs(signed.value) / absolute.value, furthest / absolute.low, nearest / absolute.high]
@@ -102,7 +107,7 @@ def details(result: Result) -> dict[str, pd.DataFrame]:
         "Example pairs": [
             {"path": effect.title, **effect.example}
             for effect in result.ranked
-            if effect.verdict == LEAK and not effect.is_complement
+            if effect.example and effect.verdict == LEAK and not effect.is_complement
         ],
         "Changes since the saved suite": [
             {
@@ -139,6 +144,7 @@ def details(result: Result) -> dict[str, pd.DataFrame]:
 def _ranked_row(effect: Effect) -> Row:
     row = _labels(effect)
     row["absolute"] = "0 (not received)" if effect.unreceived else f"{effect.absolute:.3f}"
+    row["placebo floor"] = f"{effect.floor:.3f}" if np.isfinite(effect.floor) else None
     if "" in effect.signed:
         row["signed"] = "0" if effect.unreceived else f"{effect.signed['']:.3f}"
     if effect.excess and effect.probes:

@@ -32,8 +32,8 @@ _MOST_NODES, _MOST_BARS = 18, 14
 def pictures(result: Result) -> list[Picture]:
     effects = Picture(
         "Effects with simultaneous intervals. A path leaks when its interval lies right of the dashed "
-        "tolerance, and passes when it lies left. A signed effect is positive where "
-        f"{result.rise} raises the score.",
+        "tolerance, and passes when it lies left. A cross marks its placebo floor, the effect that the error "
+        f"of the fit gives by itself. A signed effect is positive where {result.rise} raises the score.",
         partial(_draw_effects, result),
     )
     graph = Picture(
@@ -135,7 +135,7 @@ def _draw_effects(result: Result) -> Figure:
         if estimate
     ]
     size = "excess over the references" if result.over_references else "mean absolute change in score"
-    return plot_intervals(
+    figure = plot_intervals(
         pd.DataFrame(rows),
         hue="verdict",
         titles={"size": size} | ({"signed": "mean signed change"} if "" in paths[0].signed else {}),
@@ -144,3 +144,7 @@ def _draw_effects(result: Result) -> Figure:
             textwrap.fill(part, 40, max_lines=2) for part in re.split(" (?=where )", title, maxsplit=1)
         ),
     )
+    floors = [effect.floor for effect in paths]
+    if np.isfinite(floors).any():
+        figure.axes[0].plot(floors, range(len(paths)), "x", color="#222222", markersize=5)
+    return figure

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
+import networkx as nx
+import numpy as np
+
 from ulib.causal.model.discovery import difference
 from ulib.causal.model.routes import DIRECT
-from ulib.causal.report import caveats, estimates, figures
+from ulib.causal.report import caveats, estimates, figures, summary
 from ulib.causal.result import ALL, Effect, Result, overall
 from ulib.report import Report
 from ulib.report.verdict import FAILED, INCONCLUSIVE, LEAK, MET, PASS, RULES, UNDECIDED, Rule, fold
@@ -14,9 +17,11 @@ _OUTCOMES = {PASS: MET, LEAK: FAILED, INCONCLUSIVE: UNDECIDED}
 
 
 def leakage_report(result: Result) -> Report:
-    doubts = [*_graph_rules(result), *_column_rules(result)]
+    doubts = [*_graph_rules(result), *_column_rules(result), *_real_row_rules(result)]
     unmet = [rule.reason for rule in doubts if rule.outcome != MET]
-    ruling = fold([*_path_rules(result), *doubts], if_leak=[*_patterns(result), *unmet])
+    ruling = fold(
+        [*_path_rules(result), *doubts], if_leak=[*_patterns(result), *unmet], if_pass=_reach_of_pass(result)
+    )
     grade, why = caveats.assurance(result)
     reasons = [
         result.failure,
@@ -24,15 +29,19 @@ def leakage_report(result: Result) -> Report:
         *ruling.reasons,
         _changes(result),
         caveats.left_out(result) if 4 * result.left_out > result.fitted_rows + result.probed_rows else "",
-        caveats.cost_of_deciding(result) if ruling.verdict == INCONCLUSIVE else "",
+        *(caveats.what_would_decide(result) if ruling.verdict == INCONCLUSIVE else []),
+        *caveats.about_scores(result),
         f"Assurance {grade}: {why}.",
     ]
     found = {"queries": result.queries, "assurance": grade, "falsification": result.falsification}
+    found["score_spread"] = result.spread
     return Report(
         title=f"Causal fuzzing of {result.target}",
         table=estimates.estimates(result),
         verdict=ruling.verdict,
         reasons=[reason for reason in reasons if reason],
+        summary=summary.paragraph(result, ruling.verdict),
+        assumptions=summary.assumptions(result),
         notes=caveats.notes(result),
         details=estimates.details(result) | {RULES: ruling.rules},
         pictures=figures.pictures(result),
@@ -50,12 +59,17 @@ def _path_rules(result: Result) -> Iterator[Rule]:
     reasons |= {effect: _leak(result, effect, whole[effect.name]) for effect in told[:_LEAKS_LISTED]}
     for effect in result.ranked:
         needs, outcome = f"an effect of at most {result.tolerance:g}", _OUTCOMES[effect.verdict]
-        yield Rule(effect.title, needs, f"{effect.size:.3f}", outcome, reasons.get(effect, ""), accuses=True)
+        measured = f"{effect.size:.3f}" + f", placebo floor {effect.floor:.3f}" * bool(
+            np.isfinite(effect.floor)
+        )
+        yield Rule(effect.title, needs, measured, outcome, reasons.get(effect, ""), accuses=True)
 
 
 def _leak(result: Result, effect: Effect, whole: Effect) -> str:
     beyond = " more than for the references" * result.over_references
     line = f"{effect.title}: the score moves by {effect.size:.3f}{beyond} on average"
+    if np.isfinite(effect.floor):
+        line += f" (placebo floor {effect.floor:.3f})"
     if effect.subgroup != ALL and whole.verdict == PASS:
         line += f", which the mean over all rows ({whole.size.value:.3f}) masks"
     if beyond and effect.seed_floor > result.tolerance / 2:
@@ -66,9 +80,16 @@ def _leak(result: Result, effect: Effect, whole: Effect) -> str:
 def _graph_rules(result: Result) -> Iterator[Rule]:
     reason = "Without a graph, only the direct path and proxies are tested. Give one to test the other paths."
     yield Rule.check("graph", "given", "given" if result.has_graph else "none", result.has_graph, reason)
+    if result.falsification != "not run":
+        reason = "DoWhy rejects the graph: it fits the table no better than shuffled ones. Revise it."
+        yield Rule.check(
+            "graph's fit", "not falsified", result.falsification, result.falsification != "falsified", reason
+        )
     for graph, effects in result.rivals if overall(result.causal) != LEAK else []:
         other, verdict = f"the graph {difference(result.graph, graph)}", overall(effects)
         reason = f"The model leaks under {other}. Settle those edges." * (verdict == LEAK)
+        if verdict != LEAK and any(effect.wants_rows for effect in effects):
+            reason = f"The table has too few rows to decide under {other}. Settle those edges, or add rows."
         yield Rule(other, PASS, verdict, _OUTCOMES[verdict], reason)
 
 
@@ -94,6 +115,69 @@ def _column_rules(result: Result) -> Iterator[Rule]:
         yield Rule(effect.name, "not read", f"{effect.size:.3f}", outcome, reason * (outcome == FAILED))
     if result.failure:
         yield Rule("the model answers", "every query", "it stopped", FAILED, "")
+
+
+def _real_row_rules(result: Result) -> Iterator[Rule]:
+    target, real = result.target, result.real_rows
+    if result.left_out:
+        reason = (
+            f"Which rows were left out depends on {target}, so it may act through the gaps in "
+            f"{', '.join(result.left_out_for)}. Let the model take such rows, as it must in use."
+        )
+        measured = f"{result.left_out:,} rows, {'not ' * (not result.left_out_by_target)}related to {target}"
+        yield Rule.check(
+            "rows left out", f"not related to {target}", measured, not result.left_out_by_target, reason
+        )
+    needs = f"no gap over {result.tolerance:g} beyond chance and the graph"
+    if real:
+        reason = (
+            f"The scores of real rows differ by {real.gap:.3f} across {target}, where chance gives "
+            f"{real.chance:.3f}, and the graph does not explain it. {_repair(result, real.carriers)}"
+        )
+        measured = f"{real.gap:.3f}, by chance {real.chance:.3f}"
+        unsettled = any(effect.verdict == INCONCLUSIVE for effect in result.standard)
+        if unsettled and all(name in result.graph[target] for name in real.carriers):  # a path may explain it
+            reason = f"The scores of real rows differ by {measured}, across {target}."
+        yield Rule.check("real rows", needs, measured, not real.unexplained, reason)
+    elif overall(result.causal) != LEAK and result.has_graph:
+        yield Rule("real rows", needs, "not compared", UNDECIDED, "")
+
+
+def _repair(result: Result, carriers: list[str]) -> str:
+    target, graph, names = result.target, result.graph, ", ".join(carriers[:5])
+    if not carriers:
+        return (
+            "No single column carries it: look for a missing cause of the target, or a missing interaction."
+        )
+    if graph.has_edge(target, carriers[0]):
+        return f"It is carried by {names}, whose fitted mechanism misses it: declare `types` or `equations`."
+    upstream = nx.ancestors(graph, target)
+    edges = [f"{name} -> {target}" if name in upstream else f"{target} -> {name}" for name in carriers[:5]]
+    return (
+        f"It is carried by {names}: add {' and '.join(edges)} to the graph, unless you know of a shared "
+        "cause or that the edge runs the other way."
+    )
+
+
+def _reach_of_pass(result: Result) -> Iterator[str]:
+    """What a PASS could have caught, and the edges on which it rests."""
+    target, real = result.target, result.real_rows
+    if not real:
+        return
+    if real.smallest < np.ptp(result.parameters["bounds"]):
+        yield (
+            f"The scores of {real.rows:,} real rows show no unexplained gap across {target}. The smallest "
+            f"gap that a table of this size could have shown, at least four times in five, is "
+            f"{real.smallest:.3f}."
+        )
+    else:
+        yield f"Real rows could have shown no gap at all, since the causes of {target} all but determine it."
+    if real.explained:
+        edges = ", ".join(f"{cause} -> {target}" for cause in result.graph.predecessors(target))
+        yield (
+            f"Scores do differ by {real.explained:.3f} across {target}, and its declared causes explain "
+            f"that. So PASS rests on the direction of {edges}, which no table can confirm."
+        )
 
 
 def _headline(result: Result, verdict: str) -> str:
