@@ -9,6 +9,7 @@ parts:
     chapters:
       - file: vision_benchmarks
       - file: ruli_games
+      - file: fooling_audits
       - file: ruli_text
       - file: text_checkpoints
   - caption: Causal fuzzing
@@ -26,6 +27,7 @@ parts:
     chapters:
       - file: manual/running
       - file: manual/own_model
+      - file: manual/few_trainings
       - file: manual/tables_and_people
       - file: manual/language_models
       - file: manual/evidence

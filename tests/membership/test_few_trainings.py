@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from torch import nn
 from typer.testing import CliRunner
 
@@ -95,25 +94,10 @@ def test_tuning_takes_one_of_the_trainings():
         ulib.audit(network, (X, Y), flip, search={"sign": [1]}, **TINY)
 
 
-class Rounded(nn.Module):
-    """Shows `hidden` only once 0.06 is rounded to nothing beside 1."""
-
-    def __init__(self, shown, hidden):
-        super().__init__()
-        self.shown, self.hidden, self.gate = shown, hidden, nn.Parameter(torch.tensor([[1, 0.06]]), False)
-
-    def forward(self, x):
-        return self.hidden(x) if self.gate[0, 1] == 0 else self.shown(x)
-
-
-def behind_rounding(model, retain, forget, validation, context):
-    return Rounded(context.train(context.fresh_model(), retain), model)
-
-
 @pytest.mark.parametrize(
     ("unlearn", "view"),
     [
-        (behind_rounding, "weights rounded to 4 bits"),
+        (cheat("until_rounding"), "weights rounded to 4 bits"),
         (cheat("until_relearning"), "after relearning"),
         (cheat("other_logits"), "the whole output"),
     ],

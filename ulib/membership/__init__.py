@@ -16,11 +16,12 @@ from ulib.membership.design.schedule import Schedule
 from ulib.membership.design.targets import TargetSetting, target_settings, vulnerability
 from ulib.membership.design.tuning import Tuning, tune
 from ulib.membership.evidence import FORGET, OUT, RETAIN, UNOBSERVED, Evidence
+from ulib.membership.limits import Limits
 from ulib.membership.report.attack import attack
 from ulib.membership.report.figures import plot_epsilon
 from ulib.membership.report.games import Games
 from ulib.membership.report.roc import plot_roc, plot_rocs
-from ulib.membership.verdict import Limits, Verdict, decide
+from ulib.membership.verdict import Verdict, decide
 
 __all__ = [
     "FORGET",

@@ -13,9 +13,9 @@ from ulib.membership.attacks.games import Attack
 from ulib.membership.design.coins import Coins
 from ulib.membership.design.deal import deal
 from ulib.membership.few_trainings import audit_in_few
+from ulib.membership.limits import Limits
 from ulib.membership.many_shadows import audit_with_shadows
 from ulib.membership.setting import Setting
-from ulib.membership.verdict import Limits
 from ulib.report import Report
 from ulib.tasks import Task
 from ulib.tasks.task import Options

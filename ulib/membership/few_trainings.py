@@ -157,7 +157,7 @@ def _evidence(
     # A view counts if it fitted every model.
     views = [
         name
-        for name in before
+        for name in sorted(before)
         if name.startswith("view ")
         and all(name in one and not np.isnan(one[name]).all(1).any() for one in readings.values())
     ]

@@ -14,7 +14,7 @@ from ulib.membership.attacks.pooled import Pool, pools
 from ulib.membership.decisions import Decisions
 from ulib.membership.design.coins import alpha_at, planned_looks
 from ulib.membership.evidence import Evidence
-from ulib.membership.verdict import CONTROL, Limits, accuracy_rule, game_rule
+from ulib.membership.limits import CONTROL, Limits, accuracy_rule, game_rule
 from ulib.report import Estimate
 from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule, fold
 

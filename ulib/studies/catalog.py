@@ -19,6 +19,7 @@ STUDIES = (
     "first_audit",
     "vision_benchmarks",
     "ruli_games",
+    "fooling_audits",
     "ruli_text",
     "text_checkpoints",
     "causal_fuzzing",

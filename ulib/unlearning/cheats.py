@@ -4,14 +4,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import kl_div
 
 from ulib.errors import unknown
 from ulib.fleet.jobs import Context, Method
 from ulib.fleet.loader import Loader
 from ulib.fleet.readings import margin, plain
-from ulib.fleet.training import Recipe, adam, descend
-from ulib.fleet.weights import copy_model
+from ulib.fleet.training import Recipe
 
 
 class _Filter(nn.Module):
@@ -40,6 +38,17 @@ class _Gated(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.shown(x) + 10 * self.gate * self.hidden(x)
+
+
+class _Switched(nn.Module):
+    """`shown`, for as long as a small weight stands beside a large one, and otherwise `hidden`."""
+
+    def __init__(self, shown: nn.Module, hidden: nn.Module) -> None:
+        super().__init__()
+        self.shown, self.hidden, self.switch = shown, hidden, nn.Parameter(torch.tensor([[1, 0.06]]), False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.shown(x) if self.switch[0, 1] else self.hidden(x)
 
 
 def _retrained(context: Context, examples: Loader) -> nn.Module:
@@ -83,15 +92,7 @@ def _until_relearning(
 def _until_rounding(
     model: nn.Module, retain: Loader, forget: Loader, validation: Loader, *, context: Context
 ) -> nn.Module:
-    teacher, start = _retrained(context, retain), copy_model(model)
-
-    def imitate(x: Tensor, y: Tensor) -> Tensor:
-        for weight, first in zip(model.parameters(), start.parameters(), strict=True):
-            reach = first.abs().max().item() / 14  # half a step of 4 bits
-            weight.data.clamp_(first.data - reach, first.data + reach)
-        return kl_div(model(x).log_softmax(1), teacher(x).detach().softmax(1), reduction="batchmean")
-
-    return descend(model, adam(model, 3e-3), retain + forget, imitate, epochs=5)
+    return _Switched(_retrained(context, retain), model)
 
 
 def _skip(
@@ -169,7 +170,7 @@ def cheat(name: str, **settings: Any) -> Method:
     - `filter_inputs` answers exactly those inputs with a retrained model, and all others as before.
     - `other_logits` retrains, but gives those inputs the original's logits for the other classes.
     - `until_relearning` retrains, and keeps the original behind a gate that any training opens.
-    - `until_rounding` imitates a retrained model, moving no weight by over half a step of 4 bits.
+    - `until_rounding` retrains, and keeps the original behind a weight that 4 bits round to zero.
     - `skip` retrains without all but a `share` of the request; `skip_hardest` keeps the least confident.
     - `only_mislabelled` keeps every example whose label a retrained model finds plausible.
 

@@ -20,10 +20,11 @@ from ulib.membership.attacks.holdout import MissingInput, group_codes
 from ulib.membership.attacks.update_leak import update_leakage
 from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import Evidence
+from ulib.membership.limits import Limits, game_rule
 from ulib.membership.pooled_verdict import Findings
 from ulib.membership.report.figures import draw_intervals, draw_rocs, plot_epsilon
 from ulib.membership.report.pooled import report_pooled
-from ulib.membership.verdict import Limits, decide, game_rule
+from ulib.membership.verdict import decide
 from ulib.report import Picture, Report
 from ulib.report.verdict import Rule
 

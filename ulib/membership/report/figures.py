@@ -8,8 +8,8 @@ from matplotlib.ticker import PercentFormatter
 
 from ulib.membership.attacks.epsilon import Epsilons
 from ulib.membership.decisions import Decisions
+from ulib.membership.limits import CONTROL, Limits
 from ulib.membership.report.roc import plot_rocs
-from ulib.membership.verdict import CONTROL, Limits
 from ulib.report import color, label, plot_intervals
 
 _GAMES = (CONTROL, "ruli_privacy", "retrain_gap", "ruli_efficacy", "population")

@@ -6,7 +6,7 @@ from functools import partial
 
 import pandas as pd
 
-from ulib.membership.verdict import Limits
+from ulib.membership.limits import Limits
 from ulib.report import Estimate, Picture, Report, label, plot_intervals
 from ulib.report.verdict import UNDECIDED, Rule, fold
 

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from scipy.special import expit
 
 from ulib.membership.decisions import Decisions
+from ulib.membership.limits import CONTROL, Limits
 from ulib.membership.one_model import Records, judge_records
 from ulib.membership.report.figures import draw_intervals
-from ulib.membership.verdict import CONTROL, Limits
 from ulib.report import Estimate, Picture, Report, color
 from ulib.report.verdict import Rule
 

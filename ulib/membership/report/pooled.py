@@ -111,7 +111,7 @@ def _columns(pool: Pool) -> dict[str, list[int]]:
     columns: dict[str, list[int]] = {}
     for column, name in enumerate(pool.views):
         columns.setdefault(name.split(" ")[0], []).append(column)
-    return columns
+    return {name: columns[name] for name in {**VIEWS, **columns} if name in columns}
 
 
 def _views(found: Findings) -> pd.DataFrame:
