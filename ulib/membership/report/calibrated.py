@@ -11,7 +11,6 @@ from ulib.fleet.store import Arrays
 from ulib.membership.calibrated import FORGET, RETAIN, UNSEEN, Split, control, judge
 from ulib.membership.limits import CONTROL
 from ulib.membership.report.figures import draw_intervals
-from ulib.membership.verdict import CONTROL
 from ulib.report import Picture, Report, color, plot_intervals
 from ulib.report.verdict import INCONCLUSIVE, RULES
 
