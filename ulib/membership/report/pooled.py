@@ -92,7 +92,7 @@ def _rows(found: Findings, pool: Pool, **labels: str) -> list[dict]:
 
 
 def _lead(found: Findings) -> str:
-    traces = {KINDS[name]: found.trace(name) for name in found.pools}
+    traces = {KINDS[name]: found.trace(name) for name, pool in found.controls.items() if found.leaks(pool)}
     shares = " and ".join(f"{trace:.0%} on {kind}" for kind, trace in traces.items() if trace.status == "ok")
     p, epsilon = min(map(found.p_value, found.pools.values())), max(map(found.epsilon, found.pools.values()))
     return (
@@ -125,7 +125,7 @@ def _views(found: Findings) -> pd.DataFrame:
 
 def _most_exposed(found: Findings) -> pd.DataFrame:
     tables = []
-    for name, pool in found.pools.items():
+    for name, pool in sorted(found.pools.items(), key=lambda item: not found.leaks(item[1])):
         wealth = pool.bets.log_wealth(0)
         end, view = (
             np.unravel_index(wealth.argmax(), wealth.shape) if wealth.max() > -np.log(CHANCE) else (0, 0)
@@ -159,7 +159,7 @@ def _where(found: Findings, views: pd.DataFrame, exposed: pd.DataFrame) -> list[
         )
     # Row numbers may go into the reasons, which are filed in results.json, but names may not.
     numbered = "example" in exposed and exposed["example"].dtype.kind == "i"
-    listed = "The table of examples at risk lists the most exposed" + (
+    listed = f"The table of examples at risk lists the most exposed {exposed['pool'][0]}" + (
         f": rows {', '.join(map(str, exposed['example'][:5]))}." if numbered else "."
     )
     return [where, listed, *(rule.reason for rule in found.faults if rule.outcome != MET)]
@@ -231,5 +231,5 @@ def _draw_surprise(found: Findings) -> Figure:
             yscale="log",
         )
     axes[0].set_ylabel("Share of targets beyond")
-    axes[0].legend()
+    axes[0].legend(loc="lower left")
     return figure
