@@ -10,7 +10,10 @@ from typer.testing import CliRunner
 
 import ulib
 from ulib.cli import app
+from ulib.data import read_table
+from ulib.data.user_data import as_dataset
 from ulib.fleet import Recipe
+from ulib.membership import write_plan
 from ulib.unlearning import cheat, method
 
 STUDY = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "audit_error_rates.py"))
@@ -156,3 +159,8 @@ def test_the_command(tmp_path):
     assert CliRunner().invoke(app, common).exit_code == 2
     assert CliRunner().invoke(app, [*common, "--plan"]).exit_code == 0
     assert (tmp_path / "out" / "readings.csv").exists()
+
+
+def test_a_plan_keeps_negative_labels_as_numbers(tmp_path):
+    readings = write_plan(as_dataset((X, np.where(np.asarray(Y) % 2, 1, -1))), tmp_path)
+    assert set(read_table(readings)["label"]) == set(read_table(tmp_path / "rows.csv")["label"]) == {-1, 1}

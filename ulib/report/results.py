@@ -72,9 +72,8 @@ class Report:
         labels = [column for column in self.table if column not in MEASURES]
         self.table = self.table.reindex(columns=labels + MEASURES).reset_index(drop=True)
         self.table = self.table.astype(dict.fromkeys(("value", "low", "high"), float))
-        self.table.loc[(self.table["status"] == "ok") & ~np.isfinite(self.table["value"]), "status"] = (
-            "undefined"
-        )
+        valueless = (self.table["status"] == "ok") & ~np.isfinite(self.table["value"])
+        self.table.loc[valueless, "status"] = "undefined"
         if "versions" not in self.provenance:  # a report that was loaded keeps its own
             today = datetime.now(UTC).date().isoformat()
             self.provenance = {"date": today, "versions": _versions(), **self.provenance}
@@ -220,7 +219,8 @@ def _plain(item: Any) -> Any:
 
 def csv_bytes(table: pd.DataFrame) -> bytes:
     def as_text(cell: Any) -> Any:
-        """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-        return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
+        """A leading apostrophe keeps a spreadsheet from running text as a formula. `-1` is none."""
+        risky = isinstance(cell, str) and re.match(r"(?!-\d+(\.\d+)?\Z)\s*[=+\-@]|[\t\r]", cell)
+        return f"'{cell}" if risky else cell
 
     return table.map(as_text).rename(columns=as_text).to_csv(index=False).encode("utf-8-sig")
