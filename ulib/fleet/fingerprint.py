@@ -211,11 +211,9 @@ class _Walk:
         if module_installed(cls.__module__):
             return self.note(cls.__module__, cls.__qualname__, _version(cls.__module__))
         self.add((cls.__name__, cls.__bases__))
+        generated = ("__repr__", "_make", "_replace", "_asdict", *getattr(cls, "_fields", ()))
         for name, member in sorted(vars(cls).items()):
             bookkeeping = name.startswith(("__", "_abc_")) and not isinstance(member, types.FunctionType)
-            generated = name in ("__repr__", "_make", "_replace", "_asdict") or name in getattr(
-                cls, "_fields", ()
-            )
-            if not (bookkeeping or generated):
+            if not (bookkeeping or name in generated):
                 self.add((name, member))
         return None

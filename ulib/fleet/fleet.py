@@ -88,27 +88,16 @@ class Fleet:
         device = torch.device(self.compute.device)
         if device.type == "mps" and torch.float64 in {data.x.dtype, *(w.dtype for w in model.parameters())}:
             raise UlibError("mps has no float64. Make the model and its inputs float32, or choose the cpu.")
-        self.stack = stack or stack_size(
-            model, 4 * batch_size * data.x[0].numel(), device, self.compute.memory
-        )
+        batch_bytes = 4 * batch_size * data.x[0].numel()
+        self.stack = stack or stack_size(model, batch_bytes, device, self.compute.memory)
         self._setup = Setup(data, model_factory, train, batch_size, augment, self.compute.device)
         # The factory counts by the model it makes, so one that loads weights from a file is keyed by them.
-        parts = (
-            train_originals,
-            Setup,
-            data,
-            model,
-            train,
-            batch_size,
-            augment,
-            device.type,
-            self.compute.bfloat16,
-        )
+        settings = batch_size, augment, device.type, self.compute.bfloat16
+        parts = train_originals, Setup, data, model, train, *settings
         rehearsal = None
         if not _all_ours(model, train):
-            rows = sample(
-                data, self.validation, int(np.clip(len(data.classes) * (data.y.ndim == 1), 64, 256))
-            )
+            classes = len(data.classes) if data.y.ndim == 1 else 0
+            rows = sample(data, self.validation, int(np.clip(classes, 64, 256)))
             rehearsal = Rehearsal(_rehearse, rows, sum(weight.numel() for weight in model.parameters()))
         self._key, doubt = training_key(parts, cache_key, rehearsal, self._setup, self.compute)
         self._what = f"{type(model).__name__} on {data.name} ({self._key.digest[:6]})"
@@ -120,10 +109,7 @@ class Fleet:
         for key in keys:
             self.reuse.met(key, key)
         missing = [s for s, key in enumerate(keys) if stored_at(key) is None]
-        size = self.stack if isinstance(self._setup.train, Recipe) else 1
-        stacks = [
-            [missing[at] for at in stack] for stack in self._stacks([shadows[s] for s in missing], size)
-        ]
+        stacks = self._stacks(shadows, missing, None)
         jobs = [_Job([shadows[s] for s in stack]) for stack in stacks]
         for done, states in progress(self.compute.map(_work, self._setup, jobs), "Training", len(jobs)):
             for s, state in zip(stacks[done], states, strict=True):
@@ -162,8 +148,7 @@ class Fleet:
                     if (found := recall(keys[m, s])) is not None:
                         results[m, s] = found
             missing = [s for s in range(len(shadows)) if (m, s) not in results]
-            stacks = self._stacks([shadows[s] for s in missing], self._stack_for(method))
-            work += [(m, [missing[position] for position in stack]) for stack in stacks]
+            work += [(m, stack) for stack in self._stacks(shadows, missing, method)]
         self.train([shadows[s] for s in sorted({s for _, members in work for s in members})])
 
         def job(m: int, members: list[int]) -> _Job:
@@ -177,21 +162,21 @@ class Fleet:
                 results[m, s] = reading
                 if (m, s) in keys:
                     remember(keys[m, s], reading, f"Readings: {self._what}")
-        return [_gather([results[m, s] for s in range(len(shadows))]) for m in range(len(methods))]
+        return [gather([results[m, s] for s in range(len(shadows))]) for m in range(len(methods))]
 
     def estimate_seconds(self, shadow: Shadow, method: Method | None = None) -> float:
         """Roughly what one model costs to train, or to unlearn by `method`, timed on a part of its rows."""
         rows = len(shadow.remaining(0))
         share = min(1, max(2 * self._setup.batch_size, min(rows / 8, 512)) / rows)
-        requests = tuple(request[: max(2, round(share * len(request)))] for request in shadow.requests[:1])
-        part = Shadow(shadow.seed, shadow.retain[: max(2, round(share * len(shadow.retain)))], requests)
-        query = Query(
-            part.retain[:2], _nothing, self.validation[: max(2, round(share * len(self.validation)))]
-        )
+
+        def cut(whole: np.ndarray) -> np.ndarray:
+            return whole[: max(2, round(share * len(whole)))]
+
+        part = Shadow(shadow.seed, cut(shadow.retain), tuple(map(cut, shadow.requests[:1])))
+        query = Query(part.retain[:2], _nothing, cut(self.validation))
         key = fingerprint(self._key, self._method_key(method, query), part, "seconds")
         if (timed := recall(key)) is None:
-            size = min(self._stack_for(method) if method or isinstance(self._setup.train, Recipe) else 1, 8)
-            job = _Job([part] * size, (), method, query if method else None)
+            job = _Job([part] * min(self._stack_for(method), 8), (), method, query if method else None)
             timed = next(self.compute.map(_timed, self._setup, [job]))[1]
             if method is None or method.builtin:
                 remember(key, timed, "Timings")
@@ -199,12 +184,8 @@ class Fleet:
 
     def _stack_for(self, method: Method | None) -> int:
         # Only a recipe is known to suit a stack, and to leave the layers as they were.
-        return (
-            self.stack
-            if isinstance(self._setup.train, Recipe)
-            and (method is None or (method.builtin and method.stacks))
-            else 1
-        )
+        stacks = method is None or (method.builtin and method.stacks)
+        return self.stack if stacks and isinstance(self._setup.train, Recipe) else 1
 
     def _method_key(self, method: Method | None, query: Query) -> Fingerprint:
         what = method and (method.function, sorted(method.settings.items()), method.stream)
@@ -219,12 +200,11 @@ class Fleet:
             self.train([shadow])
         return state
 
-    @staticmethod
-    def _stacks(shadows: Sequence[Shadow], size: int) -> list[list[int]]:
-        """Positions of shadows that can share batches, which takes equal numbers of rows."""
-        alike = defaultdict(list)
-        for position, shadow in enumerate(shadows):
-            alike[len(shadow.retain), *map(len, shadow.requests)].append(position)
+    def _stacks(self, shadows: Sequence[Shadow], chosen: list[int], method: Method | None) -> list[list[int]]:
+        """The `chosen` positions, in groups that can share batches, which takes equal numbers of rows."""
+        alike, size = defaultdict(list), self._stack_for(method)
+        for s in chosen:
+            alike[len(shadows[s].retain), *map(len, shadows[s].requests)].append(s)
         return [same[start : start + size] for same in alike.values() for start in range(0, len(same), size)]
 
 
@@ -313,5 +293,5 @@ def _nothing(outputs: Any, y: torch.Tensor) -> dict[str, torch.Tensor]:
     return {"y": y}
 
 
-def _gather(results: Sequence[Arrays]) -> Arrays:
+def gather(results: Sequence[Arrays]) -> Arrays:
     return {name: np.stack([result[name] for result in results]) for name in results[0]}

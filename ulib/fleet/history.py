@@ -7,22 +7,21 @@ import numpy as np
 from torch import Tensor, nn
 
 from ulib.fleet.caching import cached_map
-from ulib.fleet.fleet import Fleet
+from ulib.fleet.fleet import Fleet, gather
 from ulib.fleet.jobs import Context, Query, Setup, Shadow, Train, _read
 from ulib.fleet.loader import Loader
 from ulib.fleet.readings import read_classifier
 from ulib.fleet.seeds import seeded
 from ulib.fleet.store import Arrays
+from ulib.fleet.weights import modes_kept
 
 T = TypeVar("T")
 
 
 def confidence_by_epoch(fleet: Fleet, shadow: Shadow, rows: np.ndarray) -> np.ndarray:
     """The logit confidence on `rows` after each pass over the training loader: `[epochs, rows]`."""
-    [found] = cached_map(
-        _watch, fleet._setup, [(shadow, rows, fleet._key)], description="Training", compute=fleet.compute
-    )
-    return found["signal"]
+    jobs = [(shadow, rows, fleet._key)]
+    return cached_map(_watch, fleet._setup, jobs, description="Training", compute=fleet.compute)[0]["signal"]
 
 
 def _watch(setup: Setup, job: tuple[Shadow, np.ndarray, object]) -> Arrays:
@@ -44,8 +43,7 @@ def weights_by_epoch(train: Train, model: nn.Module, loader: Loader) -> Arrays:
     def copied(model: nn.Module) -> Arrays:
         return {name: value.cpu().numpy().copy() for name, value in model.state_dict().items()}
 
-    states = _after_each_pass(train, model, loader, copied)
-    return {name: np.stack([state[name] for state in states]) for name in states[0]}
+    return gather(_after_each_pass(train, model, loader, copied))
 
 
 def _after_each_pass(
@@ -55,10 +53,8 @@ def _after_each_pass(
 
     class Watched(Loader):
         def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-            modes = {layer: layer.training for layer in model.modules()}
-            seen.append(look(model))
-            for layer, mode in modes.items():
-                layer.training = mode
+            with modes_kept(model):
+                seen.append(look(model))
             return super().__iter__()
 
     trained = train(model, Watched(**vars(loader)))

@@ -85,9 +85,8 @@ class Setup:
     device: str
 
     def resident(self) -> "Setup":
-        return replace(
-            self, data=replace(self.data, x=self.data.x.to(self.device), y=self.data.y.to(self.device))
-        )
+        x, y = self.data.x.to(self.device), self.data.y.to(self.device)
+        return replace(self, data=replace(self.data, x=x, y=y))
 
     def build(self, seeds: Sequence[int], states: Sequence[Arrays] = ()) -> nn.Module:
         """A model for each seed, fresh or with stored weights; several come as one stack."""
@@ -159,27 +158,22 @@ def train_originals(setup: Setup, shadows: Sequence[Shadow]) -> list[Arrays]:
     setup = setup.resident()
     seeds = [derive_seed(shadow.seed, _TRAINING) for shadow in shadows]
     model = setup.original(shadows)
-    frozen = {
-        name for name, weight in model.named_parameters(remove_duplicate=False) if not weight.requires_grad
-    }
+    weights = dict(model.named_parameters(remove_duplicate=False))
+    frozen = {name for name, weight in weights.items() if not weight.requires_grad}
     owners: dict[int, str] = {}
-    ties = {
-        name: owners.setdefault(id(w), name) for name, w in model.named_parameters(remove_duplicate=False)
-    }
+    ties = {name: owners.setdefault(id(weight), name) for name, weight in weights.items()}
     with seeded(seeds[0]):
         loader = setup.loader([shadow.remaining(0) for shadow in shadows], seeds)
         trained = Context(setup, seeds).train(model, loader)
     if isinstance(trained, Stack):
-        state = {
-            name.removeprefix("body."): t for name, t in trained.state_dict().items() if name not in frozen
-        }
+        state = trained.state_dict()
+        state = {name.removeprefix("body."): t for name, t in state.items() if name not in frozen}
         return _per_model(state, len(shadows))
     # A wrapper, as from torch.compile, Opacus or weight averaging, is stored as the model inside it.
     inside = [one for one in trained.modules() if one is model]
     inner = [*inside, *(one for one in trained.modules() if type(one) is type(model)), trained][0]
-    state = {
-        name: t for name, t in inner.state_dict().items() if isinstance(t, Tensor) and not t.is_quantized
-    }
+    state = inner.state_dict()
+    state = {name: t for name, t in state.items() if isinstance(t, Tensor) and not t.is_quantized}
     for name, owner in ties.items():
         if name != owner and {name, owner} <= state.keys() and torch.equal(state[name], state[owner]):
             del state[name]
@@ -241,9 +235,8 @@ def unlearn_and_read(
             model = model.to(setup.device)
             rounds.append({**context._records, **_read(setup, model, shadows, query), "seconds": seconds})
         model.zero_grad()
-    return _per_model(
-        {name: torch.stack([one[name] for one in rounds], 1) for name in rounds[0]}, len(shadows)
-    )
+    readings = {name: torch.stack([one[name] for one in rounds], 1) for name in rounds[0]}
+    return _per_model(readings, len(shadows))
 
 
 def clock(device: str) -> float:

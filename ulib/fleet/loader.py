@@ -71,14 +71,11 @@ class Loader:
         # An epoch's randomness crosses to the device at once, so no step waits for the host.
         rows, labels = self._shuffled() if self.shuffle else (self.rows, self.labels)
         moves = self.random_integers(_SHIFTS * _SHIFTS * 2) if self.augment else rows
-        for row, label, move in zip(
-            *(part.tensor_split(len(self), 1) for part in (rows, labels, moves)), strict=True
-        ):
+        batches = (part.tensor_split(len(self), 1) for part in (rows, labels, moves))
+        for row, label, move in zip(*batches, strict=True):
             x = self.x.index_select(0, row.flatten())
-            yield (
-                as_inputs(_shift_and_flip(x, move.flatten()) if self.augment else x),
-                label.flatten(0, 1).clone(),
-            )
+            x = _shift_and_flip(x, move.flatten()) if self.augment else x
+            yield as_inputs(x), label.flatten(0, 1).clone()
 
     def __add__(self, other: "Loader") -> "Loader":
         rows, labels = torch.cat([self.rows, other.rows], 1), torch.cat([self.labels, other.labels], 1)
@@ -107,9 +104,8 @@ class Loader:
 
     def where(self, chosen: Tensor) -> "Loader":
         """The examples that a mask over `in_order()` chooses."""
-        return replace(
-            self.rebatched(self.batch_size), rows=self.rows[:, chosen], labels=self.labels[:, chosen]
-        )
+        rows, labels = self.rows[:, chosen], self.labels[:, chosen]
+        return replace(self.rebatched(self.batch_size), rows=rows, labels=labels)
 
     def random_integers(self, below: int) -> Tensor:
         """One uniform integer in `[0, below)` for each example."""
@@ -153,6 +149,5 @@ def _shift_and_flip(images: Tensor, moves: Tensor) -> Tensor:
     down = positions(images.shape[2], moves % _SHIFTS)
     across = positions(images.shape[3], moves // _SHIFTS % _SHIFTS)
     across = torch.where(moves[:, None] >= _SHIFTS * _SHIFTS, across.flip(1), across)
-    return images.gather(2, down[:, None, :, None].expand_as(images)).gather(
-        3, across[:, None, None].expand_as(images)
-    )
+    shifted = images.gather(2, down[:, None, :, None].expand_as(images))
+    return shifted.gather(3, across[:, None, None].expand_as(images))

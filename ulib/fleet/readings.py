@@ -1,6 +1,7 @@
 """What is read from a classifier's outputs."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from ulib.errors import UlibError
 from ulib.fleet.stack import Stack
+from ulib.fleet.weights import modes_kept
 
 
 class Logits(nn.Module):
@@ -23,7 +25,8 @@ class Logits(nn.Module):
         self._weight = [weight for weight in model.parameters() if weight.is_floating_point()][:1]
         # Looking would make a GPU wait, and a stack that ends in a linear layer needs no look.
         if not (isinstance(model, Stack) and isinstance([*model.modules()][-1], nn.Linear)):
-            self.probabilities = self._gives_probabilities(sample)
+            with modes_kept(self), suppress(UlibError):  # left to `forward`, since a control never calls it
+                self.probabilities = self.eval()._gives_probabilities(sample)
 
     def forward(self, x: Tensor) -> Tensor:
         outputs = self._outputs(x)
@@ -45,21 +48,13 @@ class Logits(nn.Module):
 
     @torch.no_grad()
     def _gives_probabilities(self, sample: Tensor) -> bool:
-        modes = [(layer, layer.training) for layer in self.modules()]
-        self.eval()
-        try:
-            if not _like_probabilities(outputs := self._outputs(sample.clone())):
-                return False
-            if outputs.shape[1] > 1:
-                return True
-            with _Sigmoids() as sigmoids:  # one small logit lies between 0 and 1 too
-                self._outputs(sample.clone())
-            return len(sample) in sigmoids.sizes
-        except UlibError:  # left to `forward`, since a control never calls it
+        if not _like_probabilities(outputs := self._outputs(sample.clone())):
             return False
-        finally:
-            for layer, training in modes:
-                layer.training = training
+        if outputs.shape[1] > 1:
+            return True
+        with _Sigmoids() as sigmoids:  # one small logit lies between 0 and 1 too
+            self._outputs(sample.clone())
+        return len(sample) in sigmoids.sizes
 
 
 class _Sigmoids(TorchFunctionMode):
@@ -102,9 +97,8 @@ def logits_of(outputs: Any, *, probabilities: bool = False) -> Tensor:
         raise UlibError(f"The model must return logits, [batch, classes], not shape {tuple(logits.shape)}.")
     logits = logits.reshape(len(logits), -1)
     if logits.shape[1] == 1:
-        return torch.cat(
-            [torch.zeros_like(logits), logits.float().logit(1e-7) if probabilities else logits], 1
-        )
+        second = logits.float().logit(1e-7) if probabilities else logits
+        return torch.cat([torch.zeros_like(logits), second], 1)
     least = 3e-8 if logits.dtype == torch.float16 else 1e-30  # float16 rounds anything smaller to 0
     return logits.float().clamp_min(least).log() if probabilities else logits
 

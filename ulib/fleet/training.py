@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from itertools import chain, repeat
 
 import torch
 from torch import Tensor, nn
@@ -54,14 +55,13 @@ def descend(
     # Gradients and Adam's averages underflow in float16, so such weights are trained in float32.
     halved = [t for t in (*model.parameters(), *model.buffers()) if t.dtype == torch.float16]
     _cast(halved, torch.float32)
+    classifier = model
     if loss is None and batches.labels.ndim == 2 and len(batches) and not isinstance(model, Logits):
-        classifier: nn.Module = Logits(model, batches.first_inputs())
-    else:
-        classifier = model
+        classifier = Logits(model, batches.first_inputs())
     model.train()
     group, precision = optimizer.param_groups[0], _precision(model, batches.x.device)
     peak, steps = group["lr"], epochs * len(batches)
-    for step, (x, y) in enumerate(_repeat(batches, epochs)):
+    for step, (x, y) in enumerate(chain.from_iterable(repeat(batches, epochs))):
         group["lr"] = peak * rate(step / steps) if rate else peak
         with torch.enable_grad(), precision:
             value = loss(x, y) if loss else _cross_entropy(classifier(x), y)
@@ -85,11 +85,6 @@ def _cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
     if narrow and logits.is_cpu and y.ndim == 1:
         return cross_entropy(logits.T[None], y[None])
     return cross_entropy(logits, y)
-
-
-def _repeat(batches: Loader, epochs: int) -> Iterable[tuple[Tensor, Tensor]]:
-    for _ in range(epochs):
-        yield from batches
 
 
 def cosine(progress: float) -> float:

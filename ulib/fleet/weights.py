@@ -1,7 +1,8 @@
-"""Copying a model and restoring its weights, pruned or not."""
+"""Copying a model, and restoring its modes or its weights, pruned or not."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -16,6 +17,17 @@ def copy_model(model: Model) -> Model:
     held = (value for layer in model.modules() for value in vars(layer).values())
     computed = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf}
     return copy.deepcopy(model, computed)
+
+
+@contextmanager
+def modes_kept(model: nn.Module) -> Iterator[None]:
+    """Afterwards, each layer is in training or evaluation mode as it was."""
+    modes = {layer: layer.training for layer in model.modules()}
+    try:
+        yield
+    finally:
+        for layer, training in modes.items():
+            layer.training = training
 
 
 @torch.no_grad()

@@ -11,6 +11,7 @@ from ulib.data.texts import Text, read_texts
 from ulib.fleet.models.checkpoint import Encoder, causal_model, check_causal, tokenizer_of, window_of
 from ulib.fleet.models.recall import text_scores, verbatim
 from ulib.fleet.store import Arrays
+from ulib.fleet.weights import modes_kept
 from ulib.tasks.task import Task
 
 _WINDOW = 2048
@@ -71,13 +72,8 @@ class CheckpointTask(Task):
 def _opened(source: Any, device: str) -> Iterator[Any]:
     """A loaded model is too large to copy, so it stays on its device and gets its modes back."""
     model = causal_model(source)
-    modes = {layer: layer.training for layer in model.modules()}
-    try:
-        check_causal(
-            (model if model is source else model.to(device)).eval(),
-            getattr(model, "name_or_path", "") or "The model",
-        )
+    with modes_kept(model):
+        if model is not source:
+            model.to(device)
+        check_causal(model.eval(), getattr(model, "name_or_path", "") or "The model")
         yield model
-    finally:
-        for layer, training in modes.items():
-            layer.training = training

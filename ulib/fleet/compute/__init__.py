@@ -79,11 +79,9 @@ class Compute:
         """The free bytes of a worker's CUDA GPU, or 0 for any other device."""
         if not self.device.startswith("cuda"):
             return 0
-        return (
-            connect(self.scheduler).machine.memory
-            if self.scheduler
-            else torch.cuda.mem_get_info(self.device)[0]
-        )
+        if self.scheduler:
+            return connect(self.scheduler).machine.memory
+        return torch.cuda.mem_get_info(self.device)[0]
 
     def map(
         self, function: Callable[[Any, Job], Result], shared: Any, jobs: Sequence[Job]

@@ -1,7 +1,6 @@
 """A job on its way: packed as bytes here, then unpacked and run in a worker."""
 
 import ctypes
-import hashlib
 import io
 import pickle
 import platform
@@ -16,7 +15,7 @@ from typing import Any
 import cloudpickle
 import torch
 
-from ulib.data.dataset import Dataset
+from ulib.data.dataset import Dataset, content_hash
 from ulib.errors import UlibError, exit_is_failure
 from ulib.fleet.fingerprint import module_installed
 
@@ -44,7 +43,7 @@ class Shipment:
             and getattr(module, "__name__", None) == name
             and Path(getattr(module, "__file__", None) or "").is_absolute()
         ]
-        self.token = hashlib.sha256(self.pack(shared, _DatasetsByHash)).hexdigest()
+        self.token = content_hash(self.pack(shared, _DatasetsByHash))
 
     def own_files(self) -> list[Path]:
         return [Path(str(module.__file__)) for module in self._own_modules]

@@ -20,6 +20,7 @@ TRAFFIC = {"idm": "IDMVehicle", "aggressive": "AggressiveVehicle", "defensive": 
 # A state holds metres and metres a second in these units: presence, x, y (one lane), vx, vy.
 UNITS = np.array([1, 20, 4, 5, 5], dtype=np.float32)
 _SEEN, _CRUISE = 4, 25.0
+_STATE = (1 + _SEEN) * len(UNITS)
 
 
 class Scenario(NamedTuple):
@@ -61,14 +62,8 @@ class Episodes(NamedTuple):
 
 def driving_policy(width: int = 64) -> nn.Module:
     """An untrained network from a state to the logits of the five actions."""
-    inputs = (1 + _SEEN) * len(UNITS)
-    return nn.Sequential(
-        nn.Linear(inputs, width),
-        nn.ReLU(),
-        nn.Linear(width, width),
-        nn.ReLU(),
-        nn.Linear(width, len(ACTIONS)),
-    )
+    hidden = nn.Linear(_STATE, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
+    return nn.Sequential(*hidden, nn.Linear(width, len(ACTIONS)))
 
 
 def drive(
@@ -97,11 +92,10 @@ def drive(
     version = require("highway_env", "driving").__version__
     driver = None if policy is None else copy_model(policy).cpu().eval()
     compute = compute or Compute.choose("cpu")  # a GPU's default is one worker
-    runs = cached_map(
-        _episode, (driver, seconds, vehicles, version), scenarios, description="Driving", compute=compute
-    )
+    shared = driver, seconds, vehicles, version
+    runs = cached_map(_episode, shared, scenarios, description="Driving", compute=compute)
     return Episodes(
-        np.array([run["states"] for run in runs], np.float32).reshape(-1, seconds, (1 + _SEEN) * len(UNITS)),
+        np.array([run["states"] for run in runs], np.float32).reshape(-1, seconds, _STATE),
         np.array([run["actions"] for run in runs], np.int64).reshape(-1, seconds),
         np.array([_crash(run) for run in runs], str),
     )
@@ -159,7 +153,7 @@ def observe(env: Any) -> np.ndarray:
 def _episode(shared: tuple[nn.Module | None, int, int, str], scenario: Scenario) -> Arrays:
     policy, seconds, vehicles, _ = shared
     env = simulator(scenario, seconds, vehicles)
-    states, actions = np.zeros((seconds, (1 + _SEEN) * len(UNITS)), np.float32), np.full(seconds, -1)
+    states, actions = np.zeros((seconds, _STATE), np.float32), np.full(seconds, -1)
     for second in range(seconds):
         states[second:] = state = observe(env)
         with torch.no_grad():

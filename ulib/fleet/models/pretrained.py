@@ -31,8 +31,6 @@ class Backbone:
 
     Args:
         name: A model on the hub, or a folder. Only safetensors weights are read, and none of its code is run.
-            For a hub model that has none, transformers takes those of the hub's own conversion bot, which its
-            authors have not reviewed. Set `DISABLE_SAFETENSORS_CONVERSION=1` to refuse them.
         side: Images are scaled to this many pixels. By default a model with a fixed input size gets that, and
             any other gets the images as they are.
         mean: Subtracted from each colour, which is then divided by `deviation`. The defaults are ImageNet's;
@@ -61,9 +59,8 @@ class Backbone:
         """
         compute, images = Compute.choose(), self._images(data).numpy()
         jobs = [images[start : start + _JOB] for start in range(0, len(images), _JOB)]
-        parts = cached_map(
-            _embed, (self._trunk, compute.device), jobs, description="Features", compute=compute
-        )
+        shared = self._trunk, compute.device
+        parts = cached_map(_embed, shared, jobs, description="Features", compute=compute)
         return replace(data, x=torch.from_numpy(np.concatenate([part["x"] for part in parts])))
 
     def preview(self, data: Dataset) -> tuple[Dataset, Work]:

@@ -67,9 +67,8 @@ def cnn(shape: Shape, classes: int, width: int = 16) -> nn.Sequential:
     for inputs in (width, 2 * width):
         convolution, norm = _normed(inputs, 2 * inputs, 3, 1)
         layers += [convolution, nn.MaxPool2d(2), norm, nn.ReLU()]
-    return nn.Sequential(
-        *layers, FlattenPixels(), nn.Linear(4 * width * (shape[1] // 8) * (shape[2] // 8), classes)
-    )
+    features = 4 * width * (shape[1] // 8) * (shape[2] // 8)
+    return nn.Sequential(*layers, FlattenPixels(), nn.Linear(features, classes))
 
 
 def resnet18(shape: Shape, classes: int, width: int = 64) -> nn.Sequential:
@@ -95,10 +94,8 @@ def model_factory(name: str, data: Dataset, *, width: int | None = None) -> Call
             raise UlibError(
                 f"{name} must be a function or class that builds a fresh model each time it is called."
             )
-        declared = inspect.signature(factory).parameters
-        return partial(
-            factory, **{k: v for k, v in {"shape": shape, "classes": classes}.items() if k in declared}
-        )
+        declared, offered = inspect.signature(factory).parameters, {"shape": shape, "classes": classes}
+        return partial(factory, **{key: value for key, value in offered.items() if key in declared})
     if name not in _MODELS:
         raise UlibError(f"{unknown('model', name, _MODELS)} Or name your own as module:factory.")
     if name != "mlp" and (len(shape) != 3 or min(shape[1:]) < 8):
