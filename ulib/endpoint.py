@@ -69,11 +69,7 @@ class Endpoint:
             raise UlibError(f"{TOKEN_VARIABLE} must be one line of plain ASCII. Set it again.")
         self._secrets = [secret for secret in (self._token, parts.password, parts.query) if secret]
         self._session = requests.Session()
-        self._session.trust_env = parts.hostname not in (
-            "localhost",
-            "127.0.0.1",
-            "::1",
-        )  # no proxy for these
+        self._session.trust_env = parts.hostname not in ("localhost", "127.0.0.1", "::1")  # so, no proxy
 
     def __repr__(self) -> str:
         return self._shown

@@ -34,14 +34,13 @@ def read_text(file: Path, *, limit: int, advice: str, encoding: str | None = Non
     try:
         # Statistical detectors misjudge short tables, so the candidates are named: Unicode, then Windows.
         candidates = [json.detect_encoding(content), "cp1252"]
-        text = (
-            content.decode(encoding)
-            if encoding
-            else UnicodeDammit(content or b"\n", candidates).unicode_markup
-        )
+        if encoding:
+            text = content.decode(encoding)
+        else:
+            text = UnicodeDammit(content or b"\n", candidates).unicode_markup or ""
     except (UnicodeError, LookupError) as error:
         raise UlibError(f"{file.name} cannot be read as {encoding} ({error}). Save it as UTF-8.") from error
-    text = re.sub("\r\n?", "\n", (text or "").removeprefix("\ufeff").rstrip("\x1a\x00"))
+    text = re.sub("\r\n?", "\n", text.removeprefix("\ufeff").rstrip("\x1a\x00"))
     if re.search("[\x00-\x08]", text):
         raise UlibError(f"{file.name} is not text in UTF-8, UTF-16 or Windows-1252. {advice}")
     return text

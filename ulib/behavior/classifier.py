@@ -81,9 +81,8 @@ class Classifier:
                 f"The model must be a torch.nn.Module with weights, not a {type(model).__name__}."
             )
         module = _private_copy(model, checkpoint)
-        first = next(
-            (weight for weight in module.parameters() if weight.requires_grad), next(module.parameters())
-        )
+        trainable = (weight for weight in module.parameters() if weight.requires_grad)
+        first = next(trainable, next(module.parameters()))
         self.device, self.dtype = first.device, first.dtype
         try:
             self.module = Logits(module, self.place(sample[:8]))

@@ -80,9 +80,8 @@ def coverage(
         raise UlibError("subspace_weights='errors' needs the labels of the reference inputs.")
     final = Classifier(model, reference)
     logits = final.over(final, reference).numpy()
-    wrong = (
-        None if labels is None else checked_labels(labels, size, final.classes).numpy() != logits.argmax(1)
-    )
+    truth = None if labels is None else checked_labels(labels, size, final.classes).numpy()
+    wrong = None if truth is None else truth != logits.argmax(1)
     shares, anchors = _usable(signals, reference, checkpoints), pick_anchors(reference, anchors, seed)
     read = partial(read_signals, checkpoints=checkpoints, names=shares, anchors=anchors, seed=seed)
 

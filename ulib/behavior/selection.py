@@ -62,13 +62,8 @@ def choose_tests(
         turn = _turns(homes[order]) + np.append(present, np.inf)[homes[order]]  # noise comes last
         return order[np.lexsort((homes[order], turn))[:budget]]
     worth = ~space.covered(tests) * (1.0 if gaps is None else 1.0 + gaps)
-    reach = sparse.vstack(
-        [
-            sparse.csr_array((block <= space.radius + SLACK).cpu().numpy() & (worth > 0))
-            for block in distance_blocks(candidates, space.points)
-        ],
-        format="csr",
-    )
+    near = (block <= space.radius + SLACK for block in distance_blocks(candidates, space.points))
+    reach = sparse.vstack([sparse.csr_array(one.cpu().numpy() & (worth > 0)) for one in near], format="csr")
     chosen = greedy_cover(reach, worth, budget, stages)
     taken = torch.cat([tests, candidates[chosen]])
     return np.array(chosen + farthest_first(candidates, taken, chosen, budget - len(chosen)))

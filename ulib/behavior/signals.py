@@ -185,9 +185,8 @@ class Sketch:
     def __call__(self, pieces: Iterable[Tensor], rows: int) -> Tensor:
         total = self.signs[0].new_zeros(rows, self.width)
         for piece, signs, spare in zip(pieces, self.signs, self.spare, strict=True):
-            folded, rest = (
-                (piece.reshape(rows, -1) * signs).float().tensor_split([len(signs) - len(spare)], 1)
-            )
+            signed = (piece.reshape(rows, -1) * signs).float()
+            folded, rest = signed.tensor_split([len(signs) - len(spare)], 1)
             if folded.numel():
                 total[:, : self.fold] += folded.unflatten(1, (-1, self.fold)).sum(1)
             total.index_add_(1, spare, rest)

@@ -59,14 +59,12 @@ def _find_subspaces(points: Tensor, method: str, count: int | None, radius: floa
         labels = _hdbscan(reduced)[first]
         if method == "hdbscan" or np.mean(labels == NOISE) <= 0.5:
             return Subspaces("hdbscan", sample, _largest_first(labels)[labels], reach=radius)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct points than clusters
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # too few distinct points
         count = min(count or _count_by_silhouette(reduced, seed), len(reduced))
         means = KMeans(count, n_init=10, random_state=seed).fit(reduced)
     used = np.unique(means.labels_)
-    centres, axes = (
-        torch.from_numpy(a).to(points) for a in (means.cluster_centers_[used], pca.components_.T)
-    )
+    centres = torch.from_numpy(means.cluster_centers_[used]).to(points)
+    axes = torch.from_numpy(pca.components_.T).to(points)
     return Subspaces("kmeans", centres, _largest_first(means.labels_)[used], axes)
 
 

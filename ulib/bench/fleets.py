@@ -36,10 +36,8 @@ class Study:
     test: int
 
     def schedule(self) -> tuple[Schedule, np.ndarray]:
-        parts, models = (
-            self.data.split(targets=self.targets, test=self.test),
-            self.shadows + -self.shadows % 3,
-        )
+        parts = self.data.split(targets=self.targets, test=self.test)
+        models = self.shadows + -self.shadows % 3
         schedule = Schedule.thirds(
             parts["targets"], parts["rest"], shadows=models, background=self.background
         )
@@ -95,9 +93,8 @@ def _workload(bench: Bench, study: Study, work: str, *, target: float, timed: in
     bench.start_workers()
     data, compute, several = study.data, bench.compute, len(study.methods) > 1
     data.distinct, data.sha256  # noqa: B018 (loading data is not timed)
-    resident = Setup(
-        data, model_factory(study.model, data), study.recipe, study.batch_size, False, compute.device
-    )
+    factory = model_factory(study.model, data)
+    resident = Setup(data, factory, study.recipe, study.batch_size, False, compute.device)
     return Workload(
         work,
         Way("A fleet, which also stores every model", partial(study.by_fleet, compute, several)),

@@ -95,11 +95,8 @@ def _matrix_product_rate(compute: Compute) -> float:
     side = 1536 if compute.device == "cpu" else 8192
     square = torch.ones(side, side, device=compute.device).to(torch.bfloat16 if compute.bfloat16 else None)
     product = torch.empty_like(square)
-    return (
-        2
-        * side**3
-        / min(timed(lambda: torch.mm(square, square, out=product)[0, 0].item())[1] for _ in range(5))
-    )
+    seconds = min(timed(lambda: torch.mm(square, square, out=product)[0, 0].item())[1] for _ in range(5))
+    return 2 * side**3 / seconds
 
 
 def timed(run: Callable[[], Any]) -> tuple[Any, float]:

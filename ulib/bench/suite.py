@@ -56,10 +56,8 @@ def benchmark(
     # Settings meant for studies must not slow either side.
     with patch.dict(os.environ, ULIB_WORKERS="", ULIB_SCHEDULER=""), ExitStack() as undo:
         compute = Compute.choose(device)
-        compute, os.environ["ULIB_DEVICE"] = (
-            replace(compute, workers=min(compute.workers, cores)),
-            compute.device,
-        )
+        compute = replace(compute, workers=min(compute.workers, cores))
+        os.environ["ULIB_DEVICE"] = compute.device
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(cores)
         bench, results, scaling = Bench(compute, images), {}, None

@@ -11,6 +11,7 @@ from ulib.bench.machine import Bench
 from ulib.bench.race import WAYS, Result
 from ulib.bench.scaling import plot_scaling
 from ulib.report import Estimate, Picture, Report, mean_interval, plot_intervals
+from ulib.report.export import markdown_table
 
 _SHARE_OF_PEAK = 0.7  # the target
 _LIMITS = [
@@ -28,11 +29,8 @@ _SCALING = (
 def summarise(
     results: Mapping[str, Result], scaling: pd.DataFrame | None, bench: Bench, machine: str
 ) -> Report:
-    rows = [
-        one.row(metric, workload=name)
-        for name in results
-        for metric, one in _estimates(results[name]).items()
-    ]
+    estimates = {name: _estimates(result) for name, result in results.items()}
+    rows = [one.row(metric, workload=name) for name in results for metric, one in estimates[name].items()]
     reasons = [f"Measured on {machine}.", *filter(None, (_remark(*item) for item in results.items()))]
     details, pictures = {}, []
     if results:
@@ -53,10 +51,7 @@ def summarise(
 
 def markdown(report: Report) -> str:
     """The report's main table, or nothing if only the scaling was measured."""
-    if (table := report.details.get("Speed")) is None:
-        return ""
-    lines = [list(table), ["---"] * table.shape[1], *table.to_numpy().tolist()]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return markdown_table(report.details["Speed"]) + "\n" if "Speed" in report.details else ""
 
 
 def _median(rounds: np.ndarray) -> Estimate:
@@ -82,9 +77,8 @@ def _figure(value: float | np.floating) -> str:
 
 
 def _spread(rounds: np.ndarray) -> str:
-    return f"{_figure(np.median(rounds))}×" + f" ({_figure(rounds.min())}–{_figure(rounds.max())})" * (
-        len(rounds) > 1
-    )
+    ends = f" ({_figure(rounds.min())}–{_figure(rounds.max())})" if len(rounds) > 1 else ""
+    return f"{_figure(np.median(rounds))}×{ends}"
 
 
 def _met(rounds: np.ndarray, target: float) -> str:
@@ -99,9 +93,8 @@ def _line(name: str, result: Result) -> dict[str, str]:
         "against the alternative": _spread(result.speedup("alternative")),
     }
     seconds = {f"{way} (s)": _figure(np.median(result.seconds[way])) for way in WAYS[:2]}
-    return (
-        {"workload": name} | seconds | (ratios if result.agrees else dict.fromkeys(ratios, "outputs differ"))
-    )
+    ratios = ratios if result.agrees else dict.fromkeys(ratios, "outputs differ")
+    return {"workload": name} | seconds | ratios
 
 
 def _ways(name: str, result: Result) -> list[dict[str, str]]:
@@ -115,13 +108,11 @@ def _ways(name: str, result: Result) -> list[dict[str, str]]:
 def _remark(name: str, result: Result) -> str | None:
     if not result.agrees:
         return f"{name} has no ratio, because the ways disagree. {result.check}."
+    if not result.workload.flops:
+        return None
     share, rate = result.share_of_peak(), np.median(result.peak_flops) / 1e9
     text = f"{name} runs at {np.median(share):.0%} of the matrix-product rate of {rate:,.0f} GFLOP/s"
-    return (
-        f"{text} (target {_SHARE_OF_PEAK:.0%}, {_met(share, _SHARE_OF_PEAK)})."
-        if result.workload.flops
-        else None
-    )
+    return f"{text} (target {_SHARE_OF_PEAK:.0%}, {_met(share, _SHARE_OF_PEAK)})."
 
 
 def _start_up(seconds: float, results: Mapping[str, Result]) -> str:
@@ -137,11 +128,8 @@ def _plot_speedups(results: Mapping[str, Result]) -> Figure:
     for name, result in results.items():
         ratios = [np.array([result.workload.target]), *map(result.speedup, WAYS[1:])]
         for kind, rounds in zip(colors, ratios, strict=True):
-            found = (
-                Estimate(*np.quantile(rounds, [0.5, 0, 1]))
-                if result.agrees
-                else Estimate(status="outputs differ")
-            )
+            spread = Estimate(*np.quantile(rounds, [0.5, 0, 1]))
+            found = spread if result.agrees else Estimate(status="outputs differ")
             rows.append(found.row("times faster", name=name, kind=kind))
     figure = plot_intervals(pd.DataFrame(rows), hue="kind", lines=1, names=str, colors=colors.__getitem__)
     figure.axes[0].set_xscale("log")

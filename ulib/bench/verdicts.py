@@ -28,15 +28,8 @@ def _workload(name: str, right: str, target: float, bench: Bench) -> Workload:
     study = Study(data, "cnn", recipe, 128, [unlearn], 3, round(0.3 * rows), round(0.44 * rows), rows // 8)
 
     def ours() -> np.ndarray:
-        found = audit(
-            model_factory("cnn", data),
-            data,
-            unlearn,
-            trainings=8,
-            train=recipe,
-            batch_size=128,
-            workers=bench.compute.workers,
-        )
+        factory, workers = model_factory("cnn", data), bench.compute.workers
+        found = audit(factory, data, unlearn, trainings=8, train=recipe, batch_size=128, workers=workers)
         return np.array([{right: 0, INCONCLUSIVE: 0.1}.get(str(found.verdict), 1)])
 
     def usual(shadows: int) -> Way:

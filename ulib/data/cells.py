@@ -118,9 +118,8 @@ def _mark(column: Column, separator: str, others_mark: str | None) -> str:
 def _numbers(column: Column, mark: str) -> pd.Series:
     if mark not in column.marks:
         odd = next(value for value in column.present if not _NUMBER[mark].fullmatch(value))
-        raise UlibError(
-            column.about(odd, f"is not a number with the decimal mark {mark!r}. {column.as_text}")
-        )
+        problem = f"is not a number with the decimal mark {mark!r}. {column.as_text}"
+        raise UlibError(column.about(odd, problem))
     plain = str.maketrans(dict.fromkeys(".," + _SPACING) | {mark: ".", "−": "-"})
     texts = pd.Series([value.translate(plain) for value in column.present], dtype=object)
     whole = len(texts) and all(value.lstrip("+-").isdigit() and len(value) < 19 for value in texts)
@@ -210,14 +209,12 @@ def _truths_or_categories(column: Column) -> pd.Series:
         return truths
     spellings: dict[str, str] = {}
     for value in column.present:
-        plain = (
-            unicodedata.normalize("NFKC", value).casefold().rstrip(".").replace("’", "'").replace("–", "-")
-        )
+        folded = unicodedata.normalize("NFKC", value).casefold()
+        plain = folded.rstrip(".").replace("’", "'").replace("–", "-")
         first = spellings.setdefault(plain, value)
         if first != value and len(value) > 2:
-            _warn(
-                column.about(value, f"is read as another value than {first!r}. If they are one, spell it so.")
-            )
+            problem = f"is read as another value than {first!r}. If they are one, spell it so."
+            _warn(column.about(value, problem))
             break
     return text
 

@@ -35,9 +35,8 @@ def header_and_body(
         return _filled(rows[line]) < usual and (2 * _filled(rows[line]) <= usual or set_apart)
 
     lines = [line for line, row in rows.items() if line == header_line or not is_remark(row)] or list(rows)
-    top = header_line or next(
-        (line for line, after in pairwise(lines) if not is_title(line, after)), lines[-1]
-    )
+    below_titles = (line for line, after in pairwise(lines) if not is_title(line, after))
+    top = header_line or next(below_titles, lines[-1])
     body = {line: rows[line] for line in lines if line > top and rows[line] != rows[top]}
     if not last_line and usual > 1:
         body = _without_notes(body, width)

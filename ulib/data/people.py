@@ -19,9 +19,8 @@ def take_group(parts: Mapping[str, Any], group: Any) -> tuple[Mapping[str, Any],
         return parts, group
     rest, columns = {}, {}
     for name, part in parts.items():
-        part = (
-            pd.DataFrame(text_rows(part, name)) if is_texts(part) and not hasattr(part, "columns") else part
-        )
+        if is_texts(part) and not hasattr(part, "columns"):
+            part = pd.DataFrame(text_rows(part, name))
         part = read_table(part) if isinstance(part, str | os.PathLike) else part
         paired = isinstance(part, tuple | list) and len(part) == 2
         table = part[0] if paired else part
@@ -44,13 +43,8 @@ def people_of(group: Any, sizes: Mapping[str, int]) -> np.ndarray:
     if not isinstance(group, Mapping):
         order = [name for name in ("retain", "forget", "unseen") if name in sizes] or [*sizes]
         whole = _names(group, sum(sizes.values()), " then ".join(order))
-        group = dict(
-            zip(
-                order,
-                np.split(whole, np.cumsum([sizes[name] for name in order[:-1]], dtype=int)),
-                strict=True,
-            )
-        )
+        ends = np.cumsum([sizes[name] for name in order[:-1]], dtype=int)
+        group = dict(zip(order, np.split(whole, ends), strict=True))
     people = {name: _names(group.get(name), size, name) for name, size in sizes.items()}
     for first, second in combinations(people, 2):
         check_apart(people[first], people[second], f"in both {first} and {second}")

@@ -64,7 +64,5 @@ def _stream(url: str, output_file: str, _pooch: object) -> None:
     with requests.get(url, stream=True, timeout=30) as response, Path(output_file).open("wb") as file:
         response.raise_for_status()
         size = -(-int(response.headers.get("content-length", 0)) // megabyte) or None
-        for chunk in progress(
-            response.iter_content(megabyte), f"Downloading {url.rpartition('/')[2]} (MB)", size
-        ):
-            file.write(chunk)
+        title = f"Downloading {url.rpartition('/')[2]} (MB)"
+        file.writelines(progress(response.iter_content(megabyte), title, size))

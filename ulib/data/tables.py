@@ -126,10 +126,8 @@ def _read_parquet(file: Path) -> pd.DataFrame:
     named = [level for level in table.index.names if level is not None and level not in table]
     table = (table.reset_index(named) if named else table).reset_index(drop=True)
     kinds = {pa.types.is_decimal: "float64", pa.types.is_date: "datetime64[us]"}
-    table = table.astype(
-        {f.name: kind for f in stored.schema for test, kind in kinds.items() if test(f.type)}
-    )
-    table = table.rename(columns=lambda name: _tidy(str(name)))
+    casts = {field.name: kind for field in stored.schema for test, kind in kinds.items() if test(field.type)}
+    table = table.astype(casts).rename(columns=lambda name: _tidy(str(name)))
     _check_names(list(table), file.name)
     if table.empty:
         raise UlibError(f"{file.name} has no rows of data.")
@@ -151,9 +149,8 @@ def _text_rows(file: Path, encoding: str | None, separator: str | None) -> tuple
         raise UlibError(f"The separator is one character, or \\t for a tab, not {separator!r}.")
     text = re.sub(rf'(?<=[^"]") +(?={re.escape(separator)}|\n|$)', "", text)  # harmless after a closing quote
     # pandas' parser would fill up a row that is cut short, and does not say on which line a row starts.
-    reader = csv.reader(
-        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=separator != "\t"
-    )
+    strict = separator != "\t"
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
     rows, line = {}, 1
     try:
         for fields in reader:

@@ -112,11 +112,8 @@ class Claims(list[Claim]):
             fields: More fields of `Claim`: `published`, `marks`, or an `ours` or `status` of your own.
         """
         status = judge(list(estimates.values()), above=above, below=below, need=need)
-        found: dict[str, Any] = {
-            "source": f"{self.paper} {where}",
-            "ours": listed(estimates, spec),
-            "status": status,
-        } | fields
+        source, ours = f"{self.paper} {where}", listed(estimates, spec)
+        found: dict[str, Any] = {"source": source, "ours": ours, "status": status} | fields
         if untestable:
             found |= {"status": "not_testable", "ours": f"{found['ours']}; {untestable}"}
         claim = Claim(id=f"{self.prefix}_{name}", statement=statement, rule=rule, **found)

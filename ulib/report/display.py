@@ -152,9 +152,8 @@ def png(figure: Figure) -> str:
 
     full, small = io.BytesIO(), io.BytesIO()
     figure.savefig(full, format="png", dpi=130, facecolor="white")
-    image = (
-        Image.open(full).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
-    )
+    image = Image.open(full).convert("RGB")
+    image = image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
     image.save(small, format="png", optimize=True)
     return base64.b64encode(small.getvalue()).decode()
 
@@ -179,11 +178,8 @@ def show(item: Figure | pd.DataFrame, caption: str) -> None:
         export(item, caption, Path(folder), f"{kind}_{len(earlier) + 1:02}")
     legend = f'<p class="ulib-caption"><em>{html.escape(caption)}</em></p>'
     if isinstance(item, Figure):
-        display(
-            {"image/png": png(item), "text/plain": caption},
-            metadata={"image/png": {"alt": caption}},
-            raw=True,
-        )
+        picture = {"image/png": png(item), "text/plain": caption}
+        display(picture, metadata={"image/png": {"alt": caption}}, raw=True)
         plt.close(item)
         display({"text/html": legend, "text/plain": caption}, raw=True)
     else:

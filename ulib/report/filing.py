@@ -12,6 +12,7 @@ from ulib.report.verdict import FAILED, MET, PASS, RULES
 if TYPE_CHECKING:
     from ulib.report.results import Report
 
+_DETAILS = "<details><summary>{}</summary>\n\n{}\n\n</details>"
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -31,11 +32,7 @@ def markdown(report: "Report") -> str:
         _text(report.summary),
         listed(report.reasons),
         markdown_table(report.details[RULES]) if RULES in report.details else "",
-        *(
-            f"<details><summary>{name}</summary>\n\n{text}\n\n</details>"
-            for name, text in folded.items()
-            if text
-        ),
+        *(_DETAILS.format(name, text) for name, text in folded.items() if text),
     ]
     return "\n\n".join(part for part in parts if part) + "\n"
 

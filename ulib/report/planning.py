@@ -17,16 +17,13 @@ class Work(NamedTuple):
 
 def plan(work: Iterable[Work], *, workers: int = 1) -> None:
     """Display the work ahead and its estimated time from an empty cache. `--dry-run` prints this."""
-    kinds = [kind for kind in work if kind.jobs]
-    seconds = [
-        kind.jobs * kind.seconds_each / (min(workers, kind.jobs) if kind.parallel else 1) for kind in kinds
-    ]
-    lines = [
-        f"- {kind.what}: {kind.jobs:,}, about {spoken(time)}"
-        for kind, time in zip(kinds, seconds, strict=True)
-    ]
+    lines, total = [], 0.0
+    for what, jobs, seconds_each, parallel in work:
+        if jobs:
+            total += (seconds := jobs * seconds_each / (min(workers, jobs) if parallel else 1))
+            lines.append(f"- {what}: {jobs:,}, about {spoken(seconds)}")
     crew = "1 worker" if workers == 1 else f"{workers} workers"
-    say("\n".join([*lines, "", f"Estimated time on {crew}, from an empty cache: {spoken(sum(seconds))}."]))
+    say("\n".join([*lines, "", f"Estimated time on {crew}, from an empty cache: {spoken(total)}."]))
 
 
 def spoken(seconds: float) -> str:

@@ -118,9 +118,8 @@ def _without_paths(item: Any) -> Any:
         str(Path(os.environ.get("ULIB_DATA", "")).expanduser()): "ULIB_DATA",
     }
     absolute = [place for place in places if Path(place).is_absolute() and Path(place).name]
-    pattern = re.compile(
-        rf"(?<![\w.<])({'|'.join(map(re.escape, sorted(absolute, key=len)[::-1]))})(?![\w-])"
-    )
+    longest_first = "|".join(map(re.escape, sorted(absolute, key=len)[::-1]))
+    pattern = re.compile(rf"(?<![\w.<])({longest_first})(?![\w-])")
 
     def clean(part: Any) -> Any:
         if isinstance(part, dict):

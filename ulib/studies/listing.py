@@ -26,8 +26,6 @@ def describe(study: str) -> str:
         lines.append("This notebook has no parameters.")
     for scale in larger:
         if len(variants := chapters(study, scale)) > 1:
-            lines += [
-                "",
-                f"Chapters at {scale} scale, for --chapter: {', '.join(one.name for one in variants)}",
-            ]
+            names = ", ".join(one.name for one in variants)
+            lines += ["", f"Chapters at {scale} scale, for --chapter: {names}"]
     return "\n".join(lines)

@@ -32,9 +32,8 @@ def page(notebook: NotebookNode, name: str) -> str:
 
 def unbroken_intervals(markup: str) -> str:
     """A narrow column of a table may then wrap before `[low, high]`, but not inside it."""
-    return (
-        re.sub(r"(\[[-+−\d.%]+,) (?=[-+−\d.%]+\])", r"\1&nbsp;", markup) if "ulib-table" in markup else markup
-    )
+    interval = r"(\[[-+−\d.%]+,) (?=[-+−\d.%]+\])"
+    return re.sub(interval, r"\1&nbsp;", markup) if "ulib-table" in markup else markup
 
 
 def _formula(tex: str, options: dict[str, bool]) -> str:

@@ -54,9 +54,8 @@ def declared(notebook: NotebookNode) -> dict[str, Parameter]:
         match statement:
             case ast.Assign([ast.Name(name)], node) | ast.AnnAssign(ast.Name(name), _, ast.expr() as node):
                 first, last, end = node.lineno - 1, (node.end_lineno or 1) - 1, node.end_col_offset or 0
-                span = slice(
-                    sum(map(len, lines[:first])) + node.col_offset, sum(map(len, lines[:last])) + end
-                )
+                before_first, before_last = (sum(map(len, lines[:line])) for line in (first, last))
+                span = slice(before_first + node.col_offset, before_last + end)
                 comment = lines[last][end:].decode().partition("#")[2].strip()
                 try:
                     found[name] = Parameter(ast.literal_eval(node), comment, span, computed=False)
@@ -80,9 +79,8 @@ def fill(notebook: NotebookNode, changes: Mapping[str, Any]) -> None:
     for name in sorted(changes, key=lambda name: -parameters[name].span.start):
         cell = tagged(notebook, "parameters")[0]
         source = bytearray(cell.source.encode())
-        source[parameters[name].span] = literal(
-            _convert(name, changes[name], parameters[name].value)
-        ).encode()
+        value = _convert(name, changes[name], parameters[name].value)
+        source[parameters[name].span] = literal(value).encode()
         cell.source = source.decode()
 
 

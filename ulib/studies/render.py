@@ -44,11 +44,8 @@ def render(shown: list[Outcome], published: list[Outcome], current: list[Outcome
         source, built = Path(scratch, "book"), Path(scratch, "_build", "html")
         _copy_pages(source)
         _add_chapters(source, shown)
-        generated = {
-            "_claims.md": claims_page(published, current),
-            "_contradicted.md": claims_page(published, current, only_contradicted=True),
-        }
-        for name, text in generated.items():
+        for name, only in {"_claims.md": False, "_contradicted.md": True}.items():
+            text = claims_page(published, current, only_contradicted=only)
             (source / name).write_text(text, encoding="utf-8")
         command = [sys.executable, "-P", "-X", "utf8", "-c", "from jupyter_book.cli.main import main; main()"]
         command += ["build", str(source), "--path-output", scratch, "--warningiserror", "--keep-going", "-q"]
@@ -57,9 +54,8 @@ def render(shown: list[Outcome], published: list[Outcome], current: list[Outcome
             _replace(site, built)
     if done.returncode:
         log = plain(done.stderr).replace(scratch, "")
-        warnings = "\n".join(
-            line.lstrip("/\\") for line in re.findall(r".*(?:WARNING|ERROR|CRITICAL).*", log)
-        )
+        faults = re.findall(r".*(?:WARNING|ERROR|CRITICAL).*", log)
+        warnings = "\n".join(line.lstrip("/\\") for line in faults)
         where = f"\nThe pages, with these faults, are in {site}." if has_pages else ""
         raise UlibError(f"jupyter-book found faults in the book:\n{warnings or log[-3000:]}{where}")
     return site / "index.html"
@@ -87,9 +83,8 @@ def claims_page(published: list[Outcome], current: list[Outcome], *, only_contra
     titles |= {
         one.chapter.study: title(one.notebook) or one.chapter.study for one in current if not one.chapter.ours
     }
-    template = Environment(loader=PackageLoader("ulib.studies", "."), autoescape=True).get_template(
-        "claims.html"
-    )
+    templates = Environment(loader=PackageLoader("ulib.studies", "."), autoescape=True)
+    template = templates.get_template("claims.html")
     # A blank line would end the HTML block in Markdown.
     table = template.render(runs=runs, studies=studies, titles=titles, missing=missing, statuses=STATUSES)
     return re.sub(r"\s*\n\s*", "\n", table).strip() + "\n"

@@ -45,17 +45,13 @@ def run(
     start = time.monotonic()
     # What the study publishes is held back until its last cell has run.
     with tempfile.TemporaryDirectory() as folder:
-        variables = {
-            **environment,
-            "ULIB_OUT": folder,
-            "ULIB_EXPORT": str(Path(folder, "export")) if export else "",
-        }
+        exported = str(Path(folder, "export")) if export else ""
+        variables = {**environment, "ULIB_OUT": folder, "ULIB_EXPORT": exported}
         notebook = execute(chapter.notebook, chapter.name, variables, executed, cancelled)
         found = (file.relative_to(folder).as_posix() for file in Path(folder).rglob("*") if file.is_file())
         further = sorted(set(found) - set(_ALWAYS))
-        results = _results(
-            chapter, Path(folder) / "results.json", [executed.name, *further], time.monotonic() - start
-        )
+        seconds = time.monotonic() - start
+        results = _results(chapter, Path(folder, "results.json"), [executed.name, *further], seconds)
         for name in further:
             write_atomically(out / name, Path(folder, name).read_bytes())
     write_atomically(out / "report.html", page(notebook, chapter.name).encode())

@@ -70,9 +70,8 @@ def compare(name: str, reports: dict[str, Report]) -> Report:
     tables = {key: one.table.rename(columns={name: f"study_{name}"}) for key, one in reports.items()}
     table = pd.concat(tables, names=[name, None]).reset_index(name)
     labels = [column for column in table if column not in (name, *MEASURES)]
-    wide = wide_table(
-        table.astype(object).fillna(dict.fromkeys(labels, "–")), [*labels, "metric"], name, ".4g"
-    )
+    filled = table.astype(object).fillna(dict.fromkeys(labels, "–"))
+    cells = pd.Series([_cell(swept[key]) for key in table[name]], table.index, object)
     first = next(iter(reports.values()))
     shared = {
         key: value
@@ -81,12 +80,10 @@ def compare(name: str, reports: dict[str, Report]) -> Report:
     }
     return Report(
         title=f"{first.title}, by {name}",
-        table=table.assign(
-            **{name: pd.Series([_cell(swept[key]) for key in table[name]], table.index, object)}
-        ),
+        table=table.assign(**{name: cells}),
         reasons=[f"{key}: {one.verdict}" for key, one in reports.items() if one.verdict],
         notes=list(dict.fromkeys(note for one in reports.values() for note in one.notes)),
-        details={"Comparison": wide} if len(table) else {},
+        details={"Comparison": wide_table(filled, [*labels, "metric"], name, ".4g")} if len(table) else {},
         pictures=[_picture(table.reset_index(drop=True), name, labels)] if len(table) else [],
         claims=[
             replace(claim, id=f"{claim.id}@{key}", statement=f"With {key}: {claim.statement}")

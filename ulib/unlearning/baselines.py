@@ -76,13 +76,8 @@ def ga(
     batch_size: int = 50,
 ) -> nn.Module:
     """Gradient ascent on the forgotten examples. The objective is unbounded, so it can diverge."""
-    return descend(
-        model,
-        sgd(model, lr),
-        forget.rebatched(batch_size),
-        lambda x, y: -cross_entropy(model(x), y),
-        epochs=epochs,
-    )
+    batches = forget.rebatched(batch_size)
+    return descend(model, sgd(model, lr), batches, lambda x, y: -cross_entropy(model(x), y), epochs=epochs)
 
 
 def ga_plus(

@@ -17,9 +17,7 @@ from ulib.fleet.weights import copy_model
 
 def divergence(teacher: Tensor, student: Tensor, temperature: float = 1.0) -> Tensor:
     """τ² × KL(teacher ‖ student) of the softmax outputs at temperature τ, averaged over the batch."""
-    soft_teacher, soft_student = (
-        (logits.float() / temperature).log_softmax(1) for logits in (teacher, student)
-    )
+    soft_teacher, soft_student = ((z.float() / temperature).log_softmax(1) for z in (teacher, student))
     return temperature**2 * kl_div(soft_student, soft_teacher, reduction="batchmean", log_target=True)
 
 
@@ -45,9 +43,8 @@ def badteach(
     flagged = kept.relabelled(torch.zeros_like(kept.rows)) + forget.relabelled(torch.ones_like(forget.rows))
 
     def imitation(x: Tensor, forgotten: Tensor) -> Tensor:
-        return divergence(
-            torch.where(forgotten[:, None] == 1, incompetent(x), competent(x)), model(x), temperature
-        )
+        teacher = torch.where(forgotten[:, None] == 1, incompetent(x), competent(x))
+        return divergence(teacher, model(x), temperature)
 
     return descend(model, adam(model, lr), flagged, imitation, epochs=epochs)
 
@@ -118,9 +115,8 @@ def scrub_r(
     for _ in _scrub_epochs(model, retain, forget, lr, alpha, temperature, ascents, epochs):
         checkpoints.append(copy.deepcopy(model.state_dict()))
         forget_errors.append(_mistakes(model, forget).mean(1))
-    forgotten = torch.zeros(forget.models, context.classes, device=forget.rows.device).scatter(
-        1, forget.labels, 1
-    )
+    forgotten = torch.zeros(forget.models, context.classes, device=forget.rows.device)
+    forgotten.scatter_(1, forget.labels, 1)
     alike = forgotten.gather(1, validation.labels)
     alike = torch.where(alike.any(1, keepdim=True), alike, 1)
     reference = (_mistakes(model, validation) * alike).sum(1) / alike.sum(1)
@@ -128,10 +124,8 @@ def scrub_r(
     context.record("epoch", chosen + 1)
     each = torch.arange(forget.models, device=chosen.device)
     for name, tensor in model.state_dict().items():
-        history = torch.stack([checkpoint[name] for checkpoint in checkpoints]).reshape(
-            epochs, forget.models, -1
-        )
-        tensor.copy_(history[chosen, each].view_as(tensor))
+        history = torch.stack([checkpoint[name] for checkpoint in checkpoints])
+        tensor.copy_(history.reshape(epochs, forget.models, -1)[chosen, each].view_as(tensor))
     return model
 
 

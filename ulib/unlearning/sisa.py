@@ -33,6 +33,5 @@ def sisa(
     """
     check_whole("shards", shards, 1)
     parts = (retain.where(retain.rows[0] % shards == shard) for shard in range(shards))
-    return Ensemble(
-        [Logits(context.train(context.fresh_model(), part), retain.first_inputs()) for part in parts]
-    )
+    members = (context.train(context.fresh_model(), part) for part in parts)
+    return Ensemble([Logits(member, retain.first_inputs()) for member in members])
