@@ -116,7 +116,10 @@ class Report:
             "notes": self.notes,
             "parameters": self.parameters,
             "provenance": self.provenance | listed,
-            "claims": [asdict(claim) for claim in self.claims],
+            "claims": [
+                {name: value for name, value in asdict(claim).items() if name != "marks" or value}
+                for claim in self.claims
+            ],
             "table": [
                 {name: cell for name, cell in row.items() if name in MEASURES or not pd.isna(cell)}
                 for row in self.table.to_dict("records")
