@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
@@ -118,7 +119,7 @@ def _read(file: Path, reading: dict[str, Any]) -> Any:
         return list(lines.values())
     rows, number = [], 1
     try:
-        if ".json" in file.suffixes and content.lstrip().startswith("["):
+        if re.match(r"\s*\[" if ".json" in file.suffixes else r"\s*\[\s*\{", content):  # a line may be a pair
             return json.loads(content)
         for number in lines:  # TOFU's .json files are JSON Lines
             rows.append(json.loads(lines[number]))
