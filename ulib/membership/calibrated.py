@@ -49,11 +49,8 @@ class Split:
         return self.game(np.zeros(len(self.side))).units
 
     def game(self, scores: np.ndarray, against: int = UNSEEN) -> Decisions:
-        return Decisions(
-            scores,
-            np.select([self.side == self.members, self.side == against], [1, 0], -1),
-            person=self.person,
-        )
+        truth = np.select([self.side == self.members, self.side == against], [1, 0], -1)
+        return Decisions(scores, truth, person=self.person)
 
     def mean(self, values: np.ndarray, side: int) -> Estimate:
         values = np.where(self.side == side, values, np.nan)
@@ -89,9 +86,8 @@ class Split:
         games = {name: self.game(reading["signal"]) for name, reading in self.references.items()}
         found = {name: (game, "auc" in _accusations("", game, self.limits)) for name, game in games.items()}
         if self.texts is not None:
-            scores, chance = bag_of_words(
-                self.texts, self.side == self.members, self.side == UNSEEN, self.person
-            )
+            sides = self.side == self.members, self.side == UNSEEN
+            scores, chance = bag_of_words(self.texts, *sides, self.person)
             game = self.game(scores)
             found["bag_of_words"] = game, chance < 0.01 and game.auc().low > 0.5 + self.limits.auc_margin
         return found
@@ -115,21 +111,22 @@ def control(
     needs, reading = "a leak before unlearning", before
     if reading is None:
         others = {name: one for name, one in split.references.items() if name not in retrained}
-        needs, reading, split = (
-            "a leak of retained examples",
-            model,
-            replace(split, references=others, members=RETAIN),
-        )
+        needs, reading = "a leak of retained examples", model
+        split = replace(split, references=others, members=RETAIN)
     games = split.attacks(reading).values()
     game = max(games, key=lambda one: (split.direction(one) == "more", one.auc().value))
     reason = (
         "The attacks find no clear leak even where the model was trained, so doing nothing could pass. "
         f"Give {'the model before unlearning as `before`' if before is None else 'more examples'}."
     )
+    if split.shifted:  # with `before`, the blind guard says the same
+        reason = (
+            ""
+            if before
+            else "retain can be told from unseen without the model, so it is no control. Give `before`."
+        )
     caught = split.direction(game) == "more" and not split.shifted
-    return game, Rule.check(
-        CONTROL, needs, headline(game), caught, "" if split.shifted and before else reason
-    )
+    return game, Rule.check(CONTROL, needs, headline(game), caught, reason)
 
 
 def judge(
