@@ -67,26 +67,11 @@ def audit(
 ) -> None:
     """Audit an unlearning method. Exit status: 0 PASS, 1 LEAK, 3 INCONCLUSIVE."""
     from ulib import membership
-    from ulib.data import load_images, read_table
-    from ulib.data.people import take_group
-    from ulib.data.texts import is_texts, text_rows
-    from ulib.data.user_data import as_dataset
-    from ulib.fleet import model_factory
     from ulib.loading import load_object
 
     if not (plan or (model and unlearn)):
         raise UlibError("Give --model and --unlearn, or --plan for models that you train yourself.")
-    dataset: Any
-    named = bool(model) and (any(Path(model).glob("*config.json")) or ("/" in model and ":" not in model))
-    given, people = None if named or is_texts(data) else _estimator(model), None
-    if (named or is_texts(data)) and not plan:
-        given, people = model if named or ":" not in model else load_object(model), group or None
-        dataset = text_rows(data, data, **reading)
-    elif group or (given is not None and Path(data).is_file() and Path(data).suffix.lower() != ".npz"):
-        parts, people = take_group({"data": read_table(data, **reading)}, group)
-        dataset = parts["data"] if given is not None and not plan else as_dataset(parts["data"])
-    else:
-        dataset = load_images(data, **reading)
+    factory, dataset, people = _load(data, "" if plan else model, group, reading)
     design: dict[str, Any] = {
         "group": people,
         "forget": forget,
@@ -101,7 +86,7 @@ def audit(
         )
         return
     report = membership.audit(
-        model_factory(model, dataset) if given is None else given,
+        factory,
         dataset,
         unlearn,
         trainings=trainings,
@@ -120,3 +105,30 @@ def audit(
         **design,
     )
     finish(report, out)
+
+
+def _load(data: str, model: str, group: str | None, reading: dict[str, Any]) -> tuple[Any, Any, Any]:
+    """The factory, the data in the form that its kind of model takes, and whose each row is."""
+    from ulib.data import load_images, read_table
+    from ulib.data.people import take_group
+    from ulib.data.texts import is_texts, text_rows
+    from ulib.data.user_data import as_dataset
+    from ulib.fleet import model_factory
+    from ulib.loading import load_object
+
+    checkpoint = bool(model) and (
+        any(Path(model).glob("*config.json")) or ("/" in model and ":" not in model)
+    )
+    if checkpoint or (model and is_texts(data)):
+        return (
+            model if checkpoint or ":" not in model else load_object(model),
+            text_rows(data, data, **reading),
+            group,
+        )
+    estimator, people = _estimator(model), None
+    if group or (estimator is not None and Path(data).is_file() and Path(data).suffix.lower() != ".npz"):
+        parts, people = take_group({"data": read_table(data, **reading)}, group)
+        dataset = parts["data"] if estimator is not None else as_dataset(parts["data"])
+    else:
+        dataset = load_images(data, **reading)
+    return model_factory(model, dataset) if model and estimator is None else estimator, dataset, people

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 from ulib.errors import UlibError, check_whole
@@ -153,8 +152,7 @@ def audit(
         if "label" in (risk := report.details.get("Examples most at risk", ())):
             risk["label"] = [setting.task.data.classes[number] for number in risk["label"]]
     else:
-        share = forget if isinstance(forget, Real) else None
-        coins, setting.task = Coins.toss(setting.task, design, share, canaries, seed)
+        coins, setting.task = Coins.toss(setting.task, design, canaries, seed)
         report = audit_in_few(
             setting,
             design,

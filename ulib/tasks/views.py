@@ -57,7 +57,9 @@ class Views:
         shapes = [self.shape(model(x), y) for x, y in targets] if self.shape else [{}]
         views = {f"output {name}": torch.cat([part[name] for part in shapes]) for name in shapes[0]}
         probes: dict[str, Callable[[], Tensor]] = {
-            "neighbours": lambda: sum(self._signal(model, _near(targets, noise)) for noise in _NOISES) / 4,
+            "neighbours": lambda: torch.stack([self._signal(model, _near(targets, n)) for n in _NOISES]).mean(
+                0
+            ),
             "relearning": lambda: self._signal(self._relearnt(model, retained), iter(targets)),
             "8_bits": lambda: self._signal(_rounded(model, 8), iter(targets)),
             "4_bits": lambda: self._signal(_rounded(model, 4), iter(targets)),

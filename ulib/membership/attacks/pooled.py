@@ -146,8 +146,8 @@ def pools(evidence: Evidence, *, before: bool = False) -> dict[str, Pool]:
         )
     own = (evidence.original if before else evidence.unlearned)[..., None]
     theirs, views = evidence.reference[..., None], [SIGNAL]
-    if evidence.view is not None:
-        more = evidence.original_views if before else evidence.unlearned_views
+    more = evidence.original_views if before else evidence.unlearned_views
+    if more is not None and evidence.view is not None and evidence.reference_views is not None:
         own, theirs = np.dstack([own, more]), np.dstack([theirs, evidence.reference_views])
         views += evidence.view.tolist()
     canary = np.zeros(evidence.examples, bool) if evidence.canary is None else evidence.canary

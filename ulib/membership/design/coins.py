@@ -27,10 +27,8 @@ class Coins:
     seed: int
 
     @classmethod
-    def toss(
-        cls, task: Task, design: Design, share: float | None, canaries: int | None, seed: int
-    ) -> tuple["Coins", Task]:
-        """Choose targets, unless `design` names them, and plant canaries. `share` sizes the request."""
+    def toss(cls, task: Task, design: Design, canaries: int | None, seed: int) -> tuple["Coins", Task]:
+        """Choose targets, unless `design` names them, and plant canaries."""
         person = np.arange(len(task.data)) if design.person is None else design.person
         if canaries is not None:
             check_whole("canaries", canaries, 0)
@@ -39,7 +37,7 @@ class Coins:
         people = free[np.sort(np.unique(person[free], return_index=True)[1])]
         if design.whole:
             ordinary, planted = 0, min(canaries or 0, len(people) // 2)
-        elif share is None:
+        elif (share := design.share) is None:
             ordinary = min(_ORDINARY, len(people) // 4)
             planted = (
                 min(_CANARIES, len(people) // 5) if canaries is None else min(canaries, len(people) // 2)

@@ -31,6 +31,7 @@ class Design:
     whole: bool
     by_class: bool = False
     person: np.ndarray | None = None
+    share: float | None = None  # of a training set to forget, if one was asked for
 
     def schedule(self, shadows: int, seed: int) -> Schedule:
         """At least `shadows` models, in whole blocks."""
@@ -120,7 +121,8 @@ def deal(
     if person is not None:
         rows_of = np.split(np.argsort(whose, kind="stable"), np.bincount(whose).cumsum())
         parts = [np.concatenate([part[:0], *(rows_of[one] for one in whose[part])]) for part in parts]
-    return Design(parts[0], parts[1], parts[2], parts[3], whole, forget_class is not None, person)
+    share = None if whole else forget
+    return Design(parts[0], parts[1], parts[2], parts[3], whole, forget_class is not None, person, share)
 
 
 def _target_count(share: float | None, pool: int) -> int:

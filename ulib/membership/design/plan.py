@@ -1,7 +1,6 @@
 """The audit of few trainings as a plan, for models that are trained elsewhere."""
 
 import os
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +50,7 @@ def write_plan(
     task = Task(None, {"data": (np.arange(len(y)), y)})
     task.people = None if group is None else people_of(group, {"data": len(y)})
     design = deal(known or task.data, forget, forget_class, seed, task.people)
-    coins, task = Coins.toss(task, design, forget if isinstance(forget, Real) else None, canaries, seed)
+    coins, task = Coins.toss(task, design, canaries, seed)
     references, shadows = looks(trainings)[-1]
 
     rows = pd.DataFrame(
@@ -68,8 +67,8 @@ def write_plan(
     roles = {
         f"reference_{number + 1}": np.full(len(coins.targets), "reference") for number in range(references)
     }
-    for number, role in enumerate(coins.schedule(shadows).role):
-        roles[f"shadow_{number + 1}"] = np.where(role == FORGET, "forget", "out")
+    shadow_roles = np.where(coins.schedule(shadows).role == FORGET, "forget", "out")
+    roles |= {f"shadow_{number}": role for number, role in enumerate(shadow_roles, start=1)}
     targets = rows.loc[coins.targets, ["example", "label"]].assign(canary=coins.canary.astype(int))
     table = pd.concat(targets.assign(model=model, role=role) for model, role in roles.items())
     columns = ["model", "example", "label", "canary", "role", "original", "unlearned", "accuracy"]
