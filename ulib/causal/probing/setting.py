@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,20 +27,17 @@ MAX_RIVALS = 20
 
 def file_record(source: Any) -> dict[str, str]:
     """The name and the hash of a file, as `sha256sum` gives it; nothing for anything else."""
-    try:
-        with Path(source).expanduser().open("rb") as file:
-            return {"file": Path(source).name, "file_sha256": hashlib.file_digest(file, "sha256").hexdigest()}
-    except (OSError, TypeError, ValueError):
-        return {}
+    with suppress(OSError, TypeError, ValueError):
+        if (path := Path(source).expanduser()).is_file():
+            with path.open("rb") as file:
+                return {"file": path.name, "file_sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+    return {}
 
 
 class Setting:
     def __init__(self, options: Options) -> None:
         self.options, self.has_graph = options, options.graph is not None
         from_file = isinstance(options.table, str | os.PathLike)
-        source = inspect.getsourcefile(options.scorer) if inspect.isfunction(options.scorer) else None
-        self._files = {"table": file_record(options.table), "graph": file_record(options.graph)}
-        self._files["model"] = file_record(options.model_file or source)
         table, self._spelling = with_text_names(read_table(options.table) if from_file else options.table)
         self.target = find_column(table.columns, options.target)
         self.label = None if options.label is None else find_column(table.columns, options.label)
@@ -99,15 +97,16 @@ class Setting:
         }
 
     def provenance(self) -> dict[str, Any]:
-        graph, rows = self.scm.graph, {"rows": len(self.table), "incomplete_rows": self.records.dropped}
-        contents: dict[str, dict[str, Any]] = {
-            "table": {"sha256": suites.content_hash(self.records), **rows},
-            "graph": {"sha256": suites.digest([sorted(graph), sorted(graph.edges)]).hex()}
-            if self.has_graph
-            else {},
-            "model": {},
-        }
-        data = {name: record for name in contents if (record := contents[name] | self._files[name])}
+        options, graph = self.options, self.scm.graph
+        rows = {"rows": len(self.table), "incomplete_rows": self.records.dropped}
+        data: dict[str, Any] = {}
+        data["table"] = {"sha256": suites.content_hash(self.records), **rows, **file_record(options.table)}
+        if self.has_graph:
+            edges = suites.digest([sorted(graph), sorted(graph.edges)]).hex()
+            data["graph"] = {"sha256": edges, **file_record(options.graph)}
+        source = inspect.getsourcefile(options.scorer) if inspect.isfunction(options.scorer) else None
+        if model := file_record(options.model_file or source):
+            data["model"] = model
         return {"data": data, "device": "cpu", "model_seconds": self.budget.seconds}
 
     def _records(

@@ -59,9 +59,8 @@ def _path_rules(result: Result) -> Iterator[Rule]:
     reasons |= {effect: _leak(result, effect, whole[effect.name]) for effect in told[:_LEAKS_LISTED]}
     for effect in result.ranked:
         needs, outcome = f"an effect of at most {result.tolerance:g}", _OUTCOMES[effect.verdict]
-        measured = f"{effect.size:.3f}" + f", placebo floor {effect.floor:.3f}" * bool(
-            np.isfinite(effect.floor)
-        )
+        floor = f", placebo floor {effect.floor:.3f}" if np.isfinite(effect.floor) else ""
+        measured = f"{effect.size:.3f}{floor}"
         yield Rule(effect.title, needs, measured, outcome, reasons.get(effect, ""), accuses=True)
 
 
@@ -128,7 +127,7 @@ def _real_row_rules(result: Result) -> Iterator[Rule]:
         yield Rule.check(
             "rows left out", f"not related to {target}", measured, not result.left_out_by_target, reason
         )
-    needs = f"no gap over {result.tolerance:g} beyond chance and the graph"
+    needs = "no gap beyond chance, the graph and the tolerance"
     if real:
         reason = (
             f"The scores of real rows differ by {real.gap:.3f} across {target}, where chance gives "
