@@ -65,9 +65,21 @@ def test_an_unexplained_gap_names_its_carrier(name, graph, advice):
 )
 def test_a_spare_edge_wants_rows_and_not_queries(name, edge):
     reasons = " ".join(planted(name, 400).reasons)
-    assert "More rows would help, and more queries would not" in reasons
+    assert "More rows would help, and more queries hardly would" in reasons
     assert f"does not show {edge}" in reasons
     assert "try a budget" not in reasons
+
+
+def test_an_effect_within_its_floor_of_the_tolerance_wants_rows(cell):
+    table = people(600).assign(m=lambda rows: rows.z + np.random.default_rng(0).normal(size=600))[["z", "m"]]
+
+    def audit(**options):
+        return fuzz(
+            lambda x: 0.5 + x.m / 50, table, target="z", graph="z -> m", search_subgroups=False, **options
+        )
+
+    reasons = " ".join(audit(tolerance=cell(audit(), "z -> m").value).reasons)
+    assert "More rows would help" in reasons and "Undecided after" not in reasons
 
 
 def test_a_real_first_hop_does_not_vouch_for_the_total(cell):

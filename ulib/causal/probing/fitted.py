@@ -70,9 +70,15 @@ class FittedCheck(Check):
             self._note_decision()
 
     def effect(self, is_open: bool) -> Effect:
-        wants_rows = self.verdict == INCONCLUSIVE and not self.wants_queries
+        value = self.estimate().value
+        # If further probes are like those so far, the floor or an unshown edge will leave it undecided.
+        stuck = self.placebo.count and not (
+            self._helper() or self._allows_pass(value) or self._allows_leak(value)
+        )
+        wants_rows = self.verdict == INCONCLUSIVE and bool(stuck or not self.wants_queries)
         unshown = self._unshown if wants_rows and not self.can_leak else []
-        effect = replace(super().effect(is_open), floor=self.floor, wants_rows=wants_rows, unshown=unshown)
+        effect = super().effect(is_open and not wants_rows)
+        effect = replace(effect, floor=self.floor, wants_rows=wants_rows, unshown=unshown)
         return effect if self.verdict != INCONCLUSIVE else replace(effect, decided_at=None)
 
     def queries_needed(self) -> float:

@@ -77,9 +77,8 @@ def _more_rows(result: Result) -> str:
     if not effects:
         return ""
     worst = max(effects, key=lambda effect: (effect.subgroup == ALL, effect.floor))
-    line = (
-        f"More rows would help, and more queries would not: {_some([one.title for one in effects], 3, '; ')}."
-    )
+    titles = _some([effect.title for effect in effects], 3, "; ")
+    line = f"More rows would help, and more queries hardly would: {titles}."
     if worst.floor > 0:
         line += (
             f" The effect of {worst.title} is {worst.size.value:.3f}, beside a placebo floor of "
