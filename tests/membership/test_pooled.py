@@ -86,6 +86,14 @@ def test_verdicts(settings, verdict):
     assert [Findings(tossed(**settings, seed=seed), Limits()).verdict for seed in range(3)] == [verdict] * 3
 
 
+def test_one_failed_run_among_those_seen_is_a_leak():
+    evidence = tossed(12, canaries=0)
+    report = ulib.attack(
+        replace(evidence, unlearned=np.vstack([evidence.unlearned[:-1], evidence.original[-1:]]))
+    )
+    assert report.verdict == "LEAK" and "In one run alone" in report.reasons[1]
+
+
 def test_a_bolder_model_is_not_accused():
     evidence = tossed(6)
     assert ulib.attack(replace(evidence, unlearned=7 * evidence.unlearned + 3)).verdict == "PASS"

@@ -10,7 +10,7 @@ import numpy as np
 from ulib.errors import UlibError
 from ulib.membership.attacks.games import Attack, play_own
 from ulib.membership.attacks.holdout import MissingInput
-from ulib.membership.attacks.pooled import Pool, pools
+from ulib.membership.attacks.pooled import POOLED_SHARE, RUN_SHARE, Pool, pools
 from ulib.membership.decisions import Decisions
 from ulib.membership.design.coins import alpha_at, planned_looks
 from ulib.membership.evidence import Evidence
@@ -58,16 +58,17 @@ class Findings:
         return self.evidence.models + (0 if self.evidence.reference is None else len(self.evidence.reference))
 
     def p_value(self, pool: Pool, times: float = 1) -> float:
-        """Corrected for the views, the two tests and the pools."""
+        """Corrected for the views, the tests and the pools."""
         return min(1.0, len(self.pools) * pool.p_value(times))
 
     def epsilon(self, pool: Pool, times: float = 1, views: list[int] | slice = slice(None)) -> float:
-        return pool.bets.epsilon(self._alpha(times) / (2 * len(self.pools)), times, views)
+        return pool.bets.epsilon(POOLED_SHARE * self._alpha(times) / len(self.pools), times, views)
 
     def leaks(self, pool: Pool, times: float = 1) -> bool:
         """Whether a pool is clearly beyond the limits, or would be with `times` the evidence."""
         auc = pool.decisions.auc()
-        high = auc.value - (auc.value - auc.low) / np.sqrt(times) > 0.5 + self.limits.auc_margin
+        low = max(auc.value - (auc.value - auc.low) / np.sqrt(times), self.failed_run(pool))
+        high = low > 0.5 + self.limits.auc_margin
         return self.p_value(pool, times) <= self._alpha(times) and (
             high or self.epsilon(pool, times) > MAX_EPSILON
         )
@@ -193,12 +194,19 @@ class Findings:
     def _alpha(self, times: float) -> float:
         return alpha_at(round(self.evidence.models * times))
 
+    def failed_run(self, pool: Pool) -> float:
+        """The low end of the worst run's AUC, or 0 unless that run alone would be a finding."""
+        auc, p = pool.worst_run
+        return auc.low if p * len(self.pools) <= RUN_SHARE * self._alpha(1) else 0.0
+
     def _pool_rule(self, name: str, pool: Pool) -> Rule:
         limit, measured = 0.5 + self.limits.auc_margin, self.headline(pool)
         outcome = FAILED if self.leaks(pool) else MET if pool.decisions.auc().high < limit else UNDECIDED
         reason = f"On {KINDS[name]} the AUC is not yet clearly under {limit:g}: {measured}."
         if outcome == FAILED:
             reason = f"The unlearned models give away which {KINDS[name]} they were trained on: {measured}."
+            if self.failed_run(pool) > limit > pool.decisions.auc().low:
+                reason += f" In one run alone the AUC is {pool.worst_run[0]:.3f}."
         return Rule(
             name, f"AUC under {limit:g}, ε at most {MAX_EPSILON:g}", measured, outcome, reason, accuses=True
         )
@@ -214,6 +222,8 @@ class Findings:
                 pool.only([0]), readings=np.where((chosen & pool.heads)[..., None], untouched, after)
             )
             stake = 0.5 if len(pool.views) > 1 else 1  # what is left for the signal beside the other views
-            if stake * np.exp(mixed.bets.log_wealth(0).max().clip(max=50)) * CHANCE >= 2 * len(self.pools):
+            if stake * np.exp(mixed.bets.log_wealth(0).max().clip(max=50)) * CHANCE * POOLED_SHARE >= len(
+                self.pools
+            ):
                 return True
         return False

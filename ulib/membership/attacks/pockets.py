@@ -44,7 +44,7 @@ def pockets(evidence: Evidence) -> list[Pocket]:
 
 
 def _strongest(kind: str, names: np.ndarray, values: np.ndarray, heads: np.ndarray) -> Pocket | None:
-    excess, variance, pairs = _rank_sums(values, heads)
+    excess, variance, pairs = rank_sums(values, heads)
     if not (tested := int((pairs > 0).sum())):
         return None
     results = []
@@ -65,7 +65,7 @@ def _strongest_class(label: np.ndarray, values: np.ndarray, heads: np.ndarray) -
     classes, results = np.unique(label), []
     for name in classes:
         excess, variance, pairs = (
-            part.sum() for part in _rank_sums(values[:, label == name], heads[:, label == name])
+            part.sum() for part in rank_sums(values[:, label == name], heads[:, label == name])
         )
         if variance > 0:
             p = 2 * len(classes) * stats.norm.sf(abs(excess) / np.sqrt(variance))
@@ -73,7 +73,7 @@ def _strongest_class(label: np.ndarray, values: np.ndarray, heads: np.ndarray) -
     return min(results, key=lambda pocket: pocket.p, default=None)
 
 
-def _rank_sums(values: np.ndarray, heads: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def rank_sums(values: np.ndarray, heads: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each line, Mann and Whitney's U less its mean under the null, its variance there, and its pairs."""
     ranks = pd.DataFrame(values).rank(axis=1).to_numpy()
     known = ~np.isnan(ranks)

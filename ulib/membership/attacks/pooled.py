@@ -1,7 +1,8 @@
 """An attack that learns across examples, for evidence in which a fair coin chose each model's targets.
 
 If the unlearned model does not depend on the coins, no guess of them from its readings beats chance, whatever
-recipe made it. Both tests here are exact under that null, since no score uses a coin that it is judged on.
+recipe made it. The three tests here are exact under that null, since no score uses a coin that it is judged
+on.
 """
 
 from dataclasses import dataclass, replace
@@ -11,10 +12,14 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from ulib.membership.attacks.holdout import MissingInput, standardise
+from ulib.membership.attacks.pockets import rank_sums
 from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import FORGET, OUT, Evidence
+from ulib.membership.intervals import Z
+from ulib.report import Estimate
 
 SIGNAL = "signal"
+POOLED_SHARE, RUN_SHARE = 0.45, 0.1  # of the false alarms: for the fit and for the bets, and for single runs
 _FIRST_BLOCKS = 4
 _PENALTY, _PRODUCT_PENALTY, _PRIOR = 100.0, 1000.0, 0.1
 _STAKES = np.array([0.3, 0.7, 0.95])
@@ -92,10 +97,25 @@ class Pool:
     def bets(self) -> "Bets":
         return Bets.on(self.surprise, self.heads)
 
+    @cached_property
+    def worst_run(self) -> tuple[Estimate, float]:
+        """The signal's AUC in the shadow where it is farthest from chance, and the corrected p-value.
+
+        One failed run among sound ones hides from the other tests, since every model is standardised.
+        """
+        excess, variance, pairs = rank_sums(self.surprise[..., 0], self.heads)
+        z = np.abs(excess) / np.sqrt(variance.clip(min=1e-9))
+        run = int(z.argmax())
+        auc, half = (
+            0.5 + abs(excess[run]) / max(pairs[run], 1),
+            Z * np.sqrt(variance[run]) / max(pairs[run], 1),
+        )
+        return Estimate(auc, auc - half, auc + half), 2 * len(z) * stats.norm.sf(z[run])
+
     def p_value(self, times: float = 1) -> float:
-        """Of both tests together; with `times`, a forecast for that many times the evidence."""
-        fitted = stats.norm.sf(self.z * np.sqrt(times))
-        return float(min(1, 2 * fitted, 2 * np.exp(-self.bets.log_wealth(0, times).max())))
+        """Of the tests together; with `times`, a forecast for that many times the evidence."""
+        fitted, bet = stats.norm.sf(self.z * np.sqrt(times)), np.exp(-self.bets.log_wealth(0, times).max())
+        return float(min(1, min(fitted, bet) / POOLED_SHARE, self.worst_run[1] / RUN_SHARE))
 
 
 @dataclass(frozen=True, eq=False)

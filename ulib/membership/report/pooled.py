@@ -152,6 +152,8 @@ def _where(found: Findings, views: pd.DataFrame, exposed: pd.DataFrame) -> list[
         where = f"Found by looking at: {VIEWS[SIGNAL]}" + (
             f", and {len(names) - 1} more views." if names[1:] else "."
         )
+    elif any(found.failed_run(pool) for pool in found.pools.values()) and not names:
+        where = f"Found by looking at: {VIEWS[SIGNAL]}, run by run."
     else:
         where = (
             "The input itself shows no clear leak. Found by looking at: "
