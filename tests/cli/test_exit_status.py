@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import typer
 
+from ulib.cli import main
 from ulib.cli.outcome import finish, guarded
 from ulib.errors import UlibError
 from ulib.loading import load_object
@@ -62,3 +63,13 @@ def test_help_lists_every_command_and_imports_nothing_slow():
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported and not imported & {"numpy", "pandas", "torch", "nbformat"}
+
+
+def test_an_audit_whose_report_cannot_be_saved_never_starts(tmp_path, monkeypatch, capsys):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr("ulib.membership.audit", lambda *_, **__: pytest.fail("it began to train"))
+    with pytest.raises(SystemExit) as ending:
+        main(
+            ["audit", "digits", "--model", "mlp", "--unlearn", "ga", "--out", str(tmp_path / "file" / "out")]
+        )
+    assert ending.value.code == 2 and "Cannot write" in capsys.readouterr().err

@@ -10,6 +10,7 @@ from ulib.cli.outcome import finish
 from ulib.cli.studies import Device
 from ulib.cli.table_flags import reads_tables
 from ulib.errors import UlibError
+from ulib.files import check_writable
 
 
 def _option(text: str, metavar: str | None = None) -> Any:
@@ -71,6 +72,7 @@ def audit(
 
     if not (plan or (model and unlearn)):
         raise UlibError("Give --model and --unlearn, or --plan for models that you train yourself.")
+    check_writable(out)
     factory, dataset, people = _load(data, "" if plan else model, group, reading)
     design: dict[str, Any] = {
         "group": people,
