@@ -64,10 +64,8 @@ class Counterfactuals:
     ) -> pd.DataFrame:
         """Each row's change in score along each path, signed as for a rise in the target."""
         routes = named_routes(self.paths if paths is None else paths, self._scm.graph, self._scm.target)
-        before, direction = (
-            np.asarray(scorer(self.factual.copy())),
-            np.sign(self._probes.new - self._probes.old),
-        )
+        before = np.asarray(scorer(self.factual.copy()))
+        direction = np.sign(self._probes.new - self._probes.old)
         changes = {
             route.name: direction * (np.asarray(scorer(self.inputs(route.name))) - before) for route in routes
         }

@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise, product
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -177,9 +178,7 @@ def _parse_dot(text: str, where: str, columns: Sequence[str]) -> tuple[list[str]
         entries = [
             one for kind in ("nodes", "edges", "subgraphs") for its in part[kind].values() for one in its
         ]
-        for entry in sorted(
-            entries, key=lambda entry: entry["sequence"]
-        ):  # a default holds from where it stands
+        for entry in sorted(entries, key=itemgetter("sequence")):  # a default holds from where it stands
             own = _unquoted(entry["attributes"].get("dir") or direction).lower()
             if entry["type"] == "edge":
                 tails, heads = (list(members(end, direction)) for end in entry["points"])

@@ -60,10 +60,8 @@ class Heart:
             "pressure": (0.03, 125),
             "cholesterol": (0.005, 200),
         }
-        return (
-            np.sum([weight * (rows[name].to_numpy() - usual) for name, (weight, usual) in terms.items()], 0)
-            - 1.5
-        )
+        parts = [weight * (rows[name].to_numpy() - usual) for name, (weight, usual) in terms.items()]
+        return np.sum(parts, 0) - 1.5
 
     def sample(self, rows: int, *, people: pd.DataFrame | None = None, seed: int = 0) -> pd.DataFrame:
         """Draw patients. With `people`, their `age` and `sex` are resampled from those real records."""

@@ -52,9 +52,8 @@ def _probabilities(model: Any, x: Any) -> np.ndarray:
         )
     fix = "Return a probability for each class of each row, as predict_proba does."
     try:
-        table = np.array(
-            answer.detach().cpu().double().numpy() if torch.is_tensor(answer) else answer, dtype=float
-        )
+        values = answer.detach().cpu().double().numpy() if torch.is_tensor(answer) else answer
+        table = np.array(values, dtype=float)
         table = table.reshape(len(x), -1 if len(table) == len(x) else 0)
     except (TypeError, ValueError):
         raise UlibError(f"For {len(x):,} rows the model returned {str(answer)[:60]!r}. {fix}") from None

@@ -30,9 +30,8 @@ class CheckpointTask(Task):
         return pd.DataFrame({"text": list(map(str, data))}), np.zeros(len(data))
 
     def encoder(self, model: Any) -> Encoder:
-        return Encoder(
-            tokenizer_of(model, self.options.tokenizer), self.options.template, self.options.system
-        )
+        options = self.options
+        return Encoder(tokenizer_of(model, options.tokenizer), options.template, options.system)
 
     def reading(
         self, model: Any, rows: np.ndarray, device: str, completed: np.ndarray | None = None

@@ -50,10 +50,8 @@ class ClassifierTask(NetworkTask):
     def default_training(self, rows: int) -> tuple[Train, str]:
         batches = -(-rows // max(self.options.batch_size, 1))
         small = sum(weight.numel() for weight in self.build().parameters()) <= _SMALL
-        usual: dict[str, Any] = {
-            "epochs": min(max(round(_STEPS / batches), 10), 100),
-            "lr": 1e-2 if small else 1e-3,
-        }
+        epochs = min(max(round(_STEPS / batches), 10), 100)
+        usual: dict[str, Any] = {"epochs": epochs, "lr": 1e-2 if small else 1e-3}
         recipe = AdamRecipe(**usual | self._given(), weight_decay=0)
         return recipe, f"Adam at {recipe.lr:g} with cosine decay, for {recipe.epochs} epochs"
 
@@ -70,9 +68,8 @@ class ClassifierTask(NetworkTask):
         else:
             logits = predicted_logits(model, self.data.inputs(rows).cpu().numpy(), [*range(classes)], None)
             reading = {name: t.numpy() for name, t in read_posteriors(logits, self.data.y[rows]).items()}
-        if not np.isfinite(reading["signal"]).all() or (
-            "probs" in reading and reading["probs"].shape[1] != classes
-        ):
+        miscounted = "probs" in reading and reading["probs"].shape[1] != classes
+        if miscounted or not np.isfinite(reading["signal"]).all():
             raise UlibError(f"The model must give {classes} finite logits, as model_factory's models do.")
         return reading
 
@@ -85,9 +82,8 @@ class ClassifierTask(NetworkTask):
         for model in map(self.build, range(_STARTS)):
             correct = _logits(model, self.data.x[rows], device).argmax(1) == y
             accuracies.append(np.mean([correct[y == label].float().mean() for label in y.unique()]))
-            weights.append(
-                [float(w.detach().std()) for w in model.parameters() if w.ndim > 1 and w.numel() > 1]
-            )
+            matrices = (weight for weight in model.parameters() if weight.ndim > 1 and weight.numel() > 1)
+            weights.append([float(matrix.detach().std()) for matrix in matrices])
         start, chance, rules = mean_interval(accuracies), 1 / len(y.unique()), []
         if start.low > chance + min(0.1, 2 * chance) + 2 * np.sqrt(chance * (1 - chance) / len(rows)):
             reason = (
@@ -129,9 +125,8 @@ class ClassifierTask(NetworkTask):
             data = Dataset("data", x, torch.tensor([numbers[str(name)] for name in given]), tuple(numbers))
         else:
             whole = parts.get("data")
-            data = replace(
-                whole if isinstance(whole, Dataset) else as_dataset((x, given), outputs=outputs), x=x
-            )
+            whole = whole if isinstance(whole, Dataset) else as_dataset((x, given), outputs=outputs)
+            data = replace(whole, x=x)
         if len(parts) > 1 and len(data.classes) != outputs:  # a trained model's outputs have their order
             raise UlibError(
                 f"The model has {outputs} outputs, and there are {len(data.classes)} labels "
@@ -149,9 +144,8 @@ class ClassifierTask(NetworkTask):
         """`x` in the type that the model takes, for which any lazy layers are then sized."""
         model = self.build_distinct()
         dtype = next((weight.dtype for weight in model.parameters()), torch.float32)
-        if not x.is_floating_point() and any(
-            isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in model.modules()
-        ):
+        embeds = any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in model.modules())
+        if embeds and not x.is_floating_point():
             x = x.long()
         elif not (x.dtype == torch.uint8 and dtype == torch.float32):
             x = as_inputs(x).to(dtype)

@@ -16,6 +16,7 @@ from ulib.fleet.jobs import Read, Train
 from ulib.fleet.readings import Logits
 from ulib.fleet.seeds import seeded
 from ulib.fleet.store import Arrays
+from ulib.fleet.training import trainable
 from ulib.fleet.weights import copy_model
 from ulib.kernels.device import without_tf32
 from ulib.tasks.task import Task
@@ -46,9 +47,7 @@ class NetworkTask(Task):
 
     def build_distinct(self) -> nn.Module:
         model, second = self.build(), self.build(1)
-        if {id(weight) for weight in model.parameters() if weight.requires_grad} & set(
-            map(id, second.parameters())
-        ):
+        if set(map(id, trainable(model))) & set(map(id, second.parameters())):
             raise UlibError(
                 "model_factory returns the same weights each time, so every model would carry on from the "
                 "last. Build the layers inside it, as in `lambda: Net()`, or return a `copy.deepcopy`."
@@ -107,8 +106,5 @@ class NetworkTask(Task):
     def _taken(self) -> dict[str, Any]:
         if not callable(train := self.options.train):
             raise UlibError(f"train must be a function f(model, loader) -> model, not {train!r}.")
-        return {
-            name: value
-            for name, value in self._given().items()
-            if name in inspect.signature(train).parameters
-        }
+        given = self._given()
+        return {name: given[name] for name in given if name in inspect.signature(train).parameters}

@@ -98,11 +98,9 @@ class PlainFleet:
 
     def _model(self, shadow: Shadow, method: Method | None) -> Hashable:
         original = fingerprint(self._key, shadow)
-        return (
-            original
-            if method is None or method.name == "identity"
-            else (original, method.name, method.stream)
-        )
+        if method is None or method.name == "identity":
+            return original
+        return original, method.name, method.stream
 
 
 def _rehearse(task: "Task", rows: np.ndarray) -> Any:

@@ -61,9 +61,8 @@ class TextTask(NetworkTask):
         tokens, scored = y[y != PADDING].unique(), y[rows] != PADDING
         if self._span:
             scored &= scored.flip(1).cumsum(1).flip(1) <= self._span
-        y[rows] = torch.where(
-            scored, tokens[np.random.default_rng(seed).integers(len(tokens), size=scored.shape)], y[rows]
-        )
+        drawn = tokens[np.random.default_rng(seed).integers(len(tokens), size=scored.shape)]
+        y[rows] = torch.where(scored, drawn, y[rows])
         if not x.is_floating_point():  # a frozen trunk's states stay as they are
             x[rows, 1:] = torch.where(scored[:, :-1], y[rows, :-1], x[rows, 1:])
         task.data = replace(self.data, x=x, y=y)

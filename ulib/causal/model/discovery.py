@@ -86,8 +86,7 @@ def bootstrap_graphs(records: Records, knowledge: Knowledge, seed: int) -> list[
 
 
 def _lingam(x: np.ndarray, names: list[str], required: nx.DiGraph, ruled_out: set[Edge]) -> list[Edge]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         from lingam import DirectLiNGAM
 
         prior = np.full((len(names), len(names)), -1)  # entry [i, j] is about j -> i
@@ -185,8 +184,7 @@ def falsification(records: Records, graph: nx.DiGraph, seed: int) -> str:
     state = np.random.get_state()  # noqa: NPY002 (DoWhy draws from the global generator)
     np.random.seed(seed % 2**32)  # noqa: NPY002
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             from dowhy.gcm.falsify import falsify_graph
 
             result = falsify_graph(

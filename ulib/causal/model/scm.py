@@ -88,9 +88,8 @@ class CausalModel:
         self.estimated = {node for node, mechanism in self.mechanisms.items() if mechanism.learner != GIVEN}
         self._own_mechanism = None
         if self.shift is None and records.columns[target].kind == CONTINUOUS and graph.in_degree(target):
-            self._own_mechanism = Additive(
-                records, target, list(graph.predecessors(target)), equations.get(target)
-            )
+            causes = list(graph.predecessors(target))
+            self._own_mechanism = Additive(records, target, causes, equations.get(target))
 
     def shows(self, edge: Edge, level: float) -> bool:
         """Whether the table shows the edge, at `level` for all first hops, and again for all later edges."""
@@ -126,9 +125,8 @@ class CausalModel:
                 inputs[:, position[node]] = values
             return inputs
         for node in self.mechanisms:
-            probes.assign(
-                inputs, probes.new if route.kind != FIRST_HOP or node == route.nodes[1] else probes.old
-            )
+            carried = route.kind != FIRST_HOP or node == route.nodes[1]
+            probes.assign(inputs, probes.new if carried else probes.old)
             inputs[:, position[node]] = self._respond(node, inputs, probes, frozen)
         probes.assign(inputs, probes.new if route.kind == TOTAL else probes.old)
         if route.kind in (TOTAL, FIRST_HOP):
@@ -147,14 +145,11 @@ class CausalModel:
     def _with_decoys(self) -> "CausalModel":
         """The first hops fitted again, with shuffled copies of the target beside their real causes."""
         records, graph = self.records, self.graph.copy()
-        room = (
-            min(len(records.fitting) // 25, _DECOY_FEATURES)
-            // records.features(records.sample(1), [self.target]).size
-        )
+        features = records.features(records.sample(1), [self.target]).size
+        room = min(len(records.fitting) // 25, _DECOY_FEATURES) // features
         decoys = [f"\0{number}" for number in range(np.clip(room, 1, _DECOYS))]
-        graph.add_edges_from(
-            (decoy, hop) for hop in self.graph[self.target] if hop in self.estimated for decoy in decoys
-        )
+        hops = [hop for hop in self.graph[self.target] if hop in self.estimated]
+        graph.add_edges_from((decoy, hop) for hop in hops for decoy in decoys)
         return self.under(graph, records.with_shuffled(self.target, decoys))
 
     def _respond(self, node: str, causes: np.ndarray, probes: Probes, frozen: Collection[Edge]) -> np.ndarray:
@@ -167,9 +162,8 @@ class CausalModel:
         values = probes.factual[:, position[node]].copy()
         if moved.any():
             if mechanism not in probes.noise:
-                probes.noise[mechanism] = mechanism.abduct(
-                    probes.factual, probes.rng(zlib.crc32(node.encode()))
-                )
+                rng = probes.rng(zlib.crc32(node.encode()))
+                probes.noise[mechanism] = mechanism.abduct(probes.factual, rng)
             values[moved] = self._clip(node, mechanism.respond(causes[moved], probes.noise[mechanism][moved]))
         return values
 

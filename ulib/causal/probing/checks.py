@@ -61,9 +61,8 @@ class Check:
         self.name, self.stream, self.edit, self.criterion = name, stream, edit, criterion
         self.route, self.subgroup, self.rank, self.alpha = route, subgroup, rank, alpha
         self.target = target = stream.scm.records.columns[stream.scm.target]
-        contrasts: list[tuple[float, float] | None] = (
-            [None] if route and criterion.budget.scorer.width == 1 else []
-        )
+        directed = route and criterion.budget.scorer.width == 1
+        contrasts: list[tuple[float, float] | None] = [None] if directed else []
         if contrasts and target.kind == CATEGORICAL:
             contrasts = list(combinations(sorted(target.commonest(_LEVELS_CONTRASTED)), 2))
         span = float(np.ptp(criterion.budget.scorer.bounds))
@@ -107,10 +106,8 @@ class Check:
     @property
     def responded(self) -> bool:
         """Whether any score changed by more than rounding."""
-        example = self.example
-        return bool(
-            example and self.criterion.budget.differs(np.array(example.before), np.array(example.after))
-        )
+        example, budget = self.example, self.criterion.budget
+        return bool(example and budget.differs(np.array(example.before), np.array(example.after)))
 
     def estimate(self, mean: ConfidenceSequence | None = None) -> Estimate:
         """One of the means, by default the one that decides the verdict."""
@@ -166,13 +163,9 @@ class Check:
         if estimate.high <= tolerance:
             return PASS
         leaks = estimate.low > tolerance
-        if (
-            self.criterion.budget.varies
-        ):  # noise inflates the absolute change, and leaves the signed one alone
+        if self.criterion.budget.varies:  # noise inflates the absolute change, and not the signed one
             signed = [mean.estimate for mean in self.signed.values()]
-            leaks = not self.criterion.excess and any(
-                max(mean.low, -mean.high) > tolerance for mean in signed
-            )
+            leaks = not self.criterion.excess and any(max(one.low, -one.high) > tolerance for one in signed)
         return LEAK if leaks else INCONCLUSIVE
 
     def effect(self, is_open: bool) -> Effect:
@@ -212,13 +205,13 @@ class Check:
             if factual != changed
         ]
         scores = {"score before": f"{before:.3f}", "score after": f"{after:.3f}"}
+        if self.criterion.budget.scorer.width > 1:
+            scores = {"change in the answer": f"{after:.3f}"}
         return {
             "row": str(records.index[row]),
             "intervention": f"{self.target.text(old)} → {self.target.text(new)}",
             "inputs that changed": "; ".join(changes),
-            **(
-                {"change in the answer": f"{after:.3f}"} if self.criterion.budget.scorer.width > 1 else scores
-            ),
+            **scores,
         }
 
     def queries_needed(self) -> float:

@@ -52,9 +52,8 @@ def absence_depends(table: pd.DataFrame, records: Records, target: str, level: f
     """Whether the target tells which rows were left out."""
     if not records.dropped:
         return False
-    both = pd.DataFrame(
-        {"target": table[target], "kept": np.isin(np.arange(len(table)), records.source_rows)}
-    )
+    kept = np.isin(np.arange(len(table)), records.source_rows)
+    both = pd.DataFrame({"target": table[target], "kept": kept})
     return edge_p_value(Records(both, list(both), None, 0), "target", "kept", []) < level
 
 
@@ -73,8 +72,7 @@ def _carriers(scm: CausalModel, budget: QueryBudget, level: float) -> list[str]:
     suspects = sorted(uses, key=lambda name: -uses[name])[:_SUSPECTS]
     givens = [sorted({*parents, *graph.predecessors(name)} - {target}) for name in suspects]
     p_values = holm([edge_p_value(records, target, *pair) for pair in zip(suspects, givens, strict=True)])
-    level = max(
-        level, min(p_values.min(initial=1), 0.2)
-    )  # the gap is there, so the likeliest is worth naming
+    # The gap is there, so the likeliest column is worth naming.
+    level = max(level, min(p_values.min(initial=1), 0.2))
     dependent = [name for name, p_value in zip(suspects, p_values, strict=True) if p_value <= level]
     return [name for name in dependent if not graph.has_edge(target, name)] or dependent

@@ -60,9 +60,8 @@ class FuzzRun:
         self.rivals: list[list[Check]] = []
         for rival in setting.rivals:
             rows = self._stream(self.scm.under(rival), self.records.probing)
-            self.rivals.append(
-                [self._check(r, rows, alpha, rank=last + 1) for r in self._standard_routes(rival)]
-            )
+            its = self._standard_routes(rival)
+            self.rivals.append([self._check(route, rows, alpha, rank=last + 1) for route in its])
 
     @property
     def causal(self) -> list[Check]:
@@ -90,11 +89,10 @@ class FuzzRun:
             if options.answers is not None:
                 suites.save_answers(options.answers, self.budget)
         if options.save_suite is not None:
-            about = self.setting.identity | {
-                "generation": self.generation,
-                "tolerance": float(options.tolerance),
-            }
-            suites.save_suite(options.save_suite, about, self.causal, table, self.records)
+            about = {"generation": self.generation, "tolerance": float(options.tolerance)}
+            suites.save_suite(
+                options.save_suite, self.setting.identity | about, self.causal, table, self.records
+            )
         return self._result("")
 
     def _spend(self) -> None:
@@ -172,9 +170,8 @@ class FuzzRun:
             return False
         if check.count >= 2 * _SEARCH_PROBES and check not in self.paths and overall(self.causal) == LEAK:
             return check in self.named and check.wants_queries
-        return check.wants_queries and not any(
-            check in rival and overall(rival) == LEAK for rival in self.rivals
-        )
+        settled = any(check in rival and overall(rival) == LEAK for rival in self.rivals)
+        return check.wants_queries and not settled
 
     def _worth_searching(self, check: Check) -> bool:
         varied = check.count > 0 and np.ptp(check.values) > self.options.tolerance / 10
@@ -286,6 +283,5 @@ class FuzzRun:
         fitted = not unreceived and scm.estimated & set(route.carrier(scm.graph, received))
         build: Callable[..., Check] = partial(FittedCheck, edge_level=self.level) if fitted else Check
         labels = {"route": route, "subgroup": subgroup, "rank": rank, "unreceived": unreceived}
-        return build(
-            route.name, stream, partial(scm.inputs, route=route), self.setting.criterion, alpha, **labels
-        )
+        edit = partial(scm.inputs, route=route)
+        return build(route.name, stream, edit, self.setting.criterion, alpha, **labels)

@@ -146,9 +146,8 @@ class QueryBudget:
         first, half = self.send(rows), len(rows) // 2
         self.varies = bool(self.differs(first[:half], self.send(rows[:half][::-1])[::-1]).any())
         pairs = [(now, np.array(then)) for now, then in zip(first, earlier, strict=True) if then]
-        if not self.varies and any(
-            now.shape != then.shape or self.differs(now, then).any() for now, then in pairs
-        ):
+        changed = (now.shape != then.shape or self.differs(now, then).any() for now, then in pairs)
+        if not self.varies and any(changed):
             raise UlibError(
                 "The model's answers differ from the saved ones, so it changed. Start without resuming."
             )

@@ -124,9 +124,8 @@ class Setting:
             for name in budget.received
             if MISSING in records.of(name, records.values) and not budget.takes_gaps(name)
         }:
-            records = Records(
-                table, names, options.types, options.seed, gaps=gaps - refused, target=self.target
-            )
+            gaps -= refused
+            records = Records(table, names, options.types, options.seed, gaps=gaps, target=self.target)
         return records, budgets[0].spent
 
     def _read(self, source: Graph) -> nx.DiGraph:

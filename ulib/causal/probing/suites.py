@@ -91,9 +91,7 @@ class Suite:
     def replay(self, table: pd.DataFrame, budget: QueryBudget, until: float, alpha: float) -> None:
         """Send the saved inputs again, but none that was made from a row no longer in the table."""
         records = budget.records
-        present = dict(
-            zip(_row_ids(table.iloc[records.source_rows]).tolist(), range(len(records.values)), strict=True)
-        )
+        present = {one: row for row, one in enumerate(_row_ids(table.iloc[records.source_rows]).tolist())}
         for number, test in enumerate(self.tests):
             ids, changes, scores = self._arrays(number)
             rows = np.array([present.get(row, -1) for row in ids.tolist()], dtype=int)

@@ -17,10 +17,8 @@ def assurance(result: Result) -> tuple[str, str]:
     ours, verdicts = overall(result.standard), [overall(effects) for _, effects in result.rivals]
     for (graph, _), verdict in zip(result.rivals, verdicts, strict=True):
         if {verdict, ours} == {PASS, LEAK}:
-            return (
-                "D",
-                f"the graphs disagree, since the graph {difference(result.graph, graph)} gives {verdict}",
-            )
+            other = difference(result.graph, graph)
+            return "D", f"the graphs disagree, since the graph {other} gives {verdict}"
     if result.falsification == "falsified":
         return "C", "the data falsify the graph, which fits them no better than shuffled ones. Revise it"
     if misfits := [node for node, fit in result.mechanisms.items() if not fit.good]:
@@ -50,22 +48,18 @@ def about_scores(result: Result) -> list[str]:
             "The model gives two scores that do not sum to 1. Only the second was tested: see `output`."
         )
     if result.labels_only:
-        served = " With MLflow, save it with pyfunc_predict_fn='predict_proba'." * (
-            "://" in result.parameters["model"]
-        )
         lines.append(
-            "Every score was 0 or 1. If the model has probabilities, they show leaks that labels "
-            f"hide.{served}"
+            "Every score was 0 or 1. If the model has probabilities, they show leaks that labels hide."
         )
+        if "://" in result.parameters["model"]:
+            lines[-1] += " With MLflow, save it with pyfunc_predict_fn='predict_proba'."
     return lines
 
 
 def _tolerance(result: Result) -> str:
-    share = (
-        f", so it is {100 * result.tolerance / result.spread:.2g}% of their spread"
-        if result.spread > result.tolerance
-        else ""
-    )
+    share = ""
+    if result.spread > result.tolerance:
+        share = f", so it is {100 * result.tolerance / result.spread:.2g}% of their spread"
     return (
         f"The tolerance of {result.tolerance:g} is in the units of the score. Real rows' scores have a "
         f"standard deviation of {result.spread:.4g}{share}."
@@ -102,9 +96,9 @@ def _more_rows(result: Result) -> str:
 
 def _more_queries(result: Result) -> str:
     costs = {effect: effect.queries_needed or 0.0 for effect in result.waiting}
-    titles = [effect.title for effect in costs] + ["the comparison of real rows"] * bool(
-        result.real_rows_cost
-    )
+    titles = [effect.title for effect in costs]
+    if result.real_rows_cost:
+        titles.append("the comparison of real rows")
     if not titles:
         return ""
     start = f"Undecided after {result.queries:,} queries: {_some(titles, 4, '; ')}."

@@ -35,11 +35,8 @@ def paragraph(result: Result, verdict: str) -> str:
 
 
 def assumptions(result: Result) -> list[str]:
-    origin = (
-        "learned by LiNGAM, which assumes linear equations with non-Gaussian noise"
-        if result.learned
-        else "as given"
-    )
+    learned = "learned by LiNGAM, which assumes linear equations with non-Gaussian noise"
+    origin = learned if result.learned else "as given"
     lines = [
         f"The graph ({origin}) has its edges the right way round, and no two columns share a hidden cause.",
         "A missing edge would show as a gap between real rows' scores. One whose effects cancel would not.",
@@ -50,9 +47,8 @@ def assumptions(result: Result) -> list[str]:
     ]
     if result.mechanisms:
         lines.append(f"A row would have kept its own noise, had its {result.target} been different.")
-    if discrete := [
-        f"{n} ({fit.noise})" for n, fit in result.mechanisms.items() if fit.noise != Additive.coupling
-    ]:
+    fits = result.mechanisms.items()
+    if discrete := [f"{name} ({fit.noise})" for name, fit in fits if fit.noise != Additive.coupling]:
         lines.append(
             f"Data cannot tell how a discrete column would have changed. Assumed: {', '.join(discrete)}."
         )

@@ -81,9 +81,8 @@ def _graph_rules(result: Result) -> Iterator[Rule]:
     yield Rule.check("graph", "given", "given" if result.has_graph else "none", result.has_graph, reason)
     if result.falsification != "not run":
         reason = "DoWhy rejects the graph: it fits the table no better than shuffled ones. Revise it."
-        yield Rule.check(
-            "graph's fit", "not falsified", result.falsification, result.falsification != "falsified", reason
-        )
+        stands = result.falsification != "falsified"
+        yield Rule.check("graph's fit", "not falsified", result.falsification, stands, reason)
     for graph, effects in result.rivals if overall(result.causal) != LEAK else []:
         other, verdict = f"the graph {difference(result.graph, graph)}", overall(effects)
         reason = f"The model leaks under {other}. Settle those edges." * (verdict == LEAK)
