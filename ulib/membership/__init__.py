@@ -1,6 +1,5 @@
 """Membership audits: schedules of shadow models give `Evidence`, and attacks are functions of it."""
 
-from ulib.membership.attacks.difficulty import difficulty
 from ulib.membership.attacks.epsilon import Epsilons, per_example_epsilon
 from ulib.membership.attacks.games import play
 from ulib.membership.attacks.logistic import logistic_accuracy
@@ -13,14 +12,13 @@ from ulib.membership.design.experiment import Experiment, Outcome
 from ulib.membership.design.plan import write_plan
 from ulib.membership.design.rounds import forget_in_rounds
 from ulib.membership.design.schedule import Schedule
-from ulib.membership.design.targets import TargetSetting, target_settings, vulnerability
+from ulib.membership.design.targets import TargetSetting, difficulty, target_settings, vulnerability
 from ulib.membership.design.tuning import Tuning, tune
 from ulib.membership.evidence import FORGET, OUT, RETAIN, UNOBSERVED, Evidence
 from ulib.membership.limits import Limits
 from ulib.membership.report.attack import attack
-from ulib.membership.report.figures import plot_epsilon
+from ulib.membership.report.figures import plot_epsilon, plot_roc, plot_rocs
 from ulib.membership.report.games import Games
-from ulib.membership.report.roc import plot_roc, plot_rocs
 from ulib.membership.verdict import Verdict, decide
 
 __all__ = [

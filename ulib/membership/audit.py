@@ -180,18 +180,14 @@ def _methods(
     audited = task.suited(look_up(unlearn, built_in))
     others = [name.strip() for name in compare.split(",")] if isinstance(compare, str) else compare
     methods = [audited if search is None else replace(audited, search=search)]
-    for method in (
-        task.suited(look_up(other, built_in)) for other in [*others, *["retrain", "identity"] * controls]
-    ):
+    for other in [*others, *["retrain", "identity"] * controls]:
+        method = task.suited(look_up(other, built_in))
         if method not in methods:
             taken = any(method.name == earlier.name for earlier in methods)
             methods.append(replace(method, name=f"{method.name}_{len(methods) + 1}") if taken else method)
+    suitable = [one.function for one in built_in.values()]
     for method in methods:
-        if (
-            method.builtin
-            and method.stacks
-            and method.function not in [one.function for one in built_in.values()]
-        ):
+        if method.builtin and method.stacks and method.function not in suitable:
             raise UlibError(
                 f"This {method.name} is for another kind of model. Choose from: {', '.join(built_in)}."
             )

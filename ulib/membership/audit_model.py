@@ -140,9 +140,8 @@ def audit_model(
         system=system,
         window=window,
     )
-    setting = Setting(
-        task, model_factory, parts, options, limits, Compute.choose(device, workers, scheduler), seed, group
-    )
+    compute = Compute.choose(device, workers, scheduler)
+    setting = Setting(task, model_factory, parts, options, limits, compute, seed, group)
     kind, data = setting.task, setting.task.data
     listed, kept, never = np.split(np.arange(len(data)), np.cumsum(kind.sizes[:-1]))
     if names is None:
@@ -162,9 +161,9 @@ def audit_model(
             "hundreds)."
         )
     labelled = data.y.ndim == 1 and bool(data.classes)
-    known = {"record": np.asarray(names)} | (
-        {"label": np.array(data.classes)[data.y[listed].numpy()]} if labelled else {}
-    )
+    known = {"record": np.asarray(names)}
+    if labelled:
+        known["label"] = np.array(data.classes)[data.y[listed].numpy()]
     if kind.people is not None:
         known["person"] = kind.people[listed]
     if copies:
@@ -188,9 +187,8 @@ def _most_telling(models: Sequence[Any]) -> Any:
     """A function or a URL says nothing of its inputs. Among only those, any estimator keeps them as given."""
     from sklearn.dummy import DummyClassifier
 
-    return next(
-        (one for one in models if isinstance(one, torch.nn.Module) or is_estimator(one)), DummyClassifier()
-    )
+    telling = (one for one in models if isinstance(one, torch.nn.Module) or is_estimator(one))
+    return next(telling, DummyClassifier())
 
 
 def _copy(model: Any) -> Any:
@@ -229,10 +227,8 @@ def _train_references(
     report = report_records(
         records, reading["signal"], earlier, signals[-1], accuracies, setting.limits, rules
     )
-    report.details = {
-        "Records": record_table(records, reading["signal"], earlier, known, kind.signal),
-        **report.details,
-    }
+    table = record_table(records, reading["signal"], earlier, known, kind.signal)
+    report.details = {"Records": table, **report.details}
     recipe = kind.recipe(len(kept))
     summary = (
         f"{len(listed):,} records were ranked among {len(never):,} unseen ones, against {references} "

@@ -158,9 +158,8 @@ class Decisions:
         ours, theirs = self._statistic(metric), other._statistic(metric)
         if isinstance(ours, str) or isinstance(theirs, str):
             return Estimate(status=ours if isinstance(ours, str) else str(theirs))
-        if paired and (
-            self.scores.shape != other.scores.shape or not np.array_equal(self.group, other.group)
-        ):
+        alike = self.scores.shape == other.scores.shape and np.array_equal(self.group, other.group)
+        if paired and not alike:
             raise UlibError("A paired difference needs the same models and examples. Pass paired=False.")
         parts = [
             (ours.influence, self._person, self._group),

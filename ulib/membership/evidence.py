@@ -4,7 +4,6 @@ import io
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ulib.data.npz import NO_OBJECTS, open_npz
+from ulib.data.tables import read_table
 from ulib.errors import UlibError, unknown
 from ulib.files import write_atomically
+from ulib.membership.evidence_table import arrays_from_table
+from ulib.membership.roles import FORGET, OUT, RETAIN, UNOBSERVED, check_names, check_size
 
-OUT, RETAIN, FORGET, UNOBSERVED = 0, 1, 2, -1
 FORMAT = 1
 SIGNALS = ("logit", "log_prob", "score")
-MAX_CELLS = 30_000_000
 
 # m: models, e: examples, c: classes, r: references, v: views.
 _AXES = {
@@ -142,15 +142,15 @@ class Evidence:
     ) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
         """The people among some examples, or else the examples, and what averages axis 1 over each."""
         if self.person is None:
-            return (np.arange(self.examples) if self.example_id is None else self.example_id)[
-                chosen
-            ], np.asarray
+            names = np.arange(self.examples) if self.example_id is None else self.example_id
+            return names[chosen], np.asarray
         order = np.argsort(self.person[chosen], kind="stable")
         names, starts, counts = np.unique(self.person[chosen][order], return_index=True, return_counts=True)
-        return (
-            names,
-            lambda values: (np.add.reduceat(values.T[..., order, :], starts, -2, float) / counts[:, None]).T,
-        )
+
+        def mean(values: np.ndarray) -> np.ndarray:
+            return (np.add.reduceat(values.T[..., order, :], starts, -2, float) / counts[:, None]).T
+
+        return names, mean
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write an `.npz` file, without pickle, and return its path."""
@@ -176,8 +176,6 @@ class Evidence:
             raise UlibError(f"There is no file {file}. Give the path of an .npz file or a table.")
         if file.suffix.lower() in (".npz", ".npy"):
             return cls(**_read_arrays(file))
-        from ulib.data.tables import read_table
-        from ulib.membership.evidence_table import arrays_from_table
 
         return cls(**arrays_from_table(read_table(file, **reading)))
 
@@ -215,15 +213,6 @@ class Evidence:
             raise UlibError(
                 "A log_prob signal cannot be positive. If these are losses, store minus the loss."
             )
-
-
-def check_size(models: int, examples: int) -> None:
-    """Refuse evidence that is empty, or too large to attack in memory."""
-    if not 0 < models * examples <= MAX_CELLS:
-        raise UlibError(
-            f"Evidence holds from 1 to {MAX_CELLS:,} pairs of a model and an example, and this has "
-            f"{models:,} models by {examples:,} examples. An example must have one name in all models."
-        )
 
 
 def positions(chosen: Any, count: int, what: str) -> np.ndarray:
@@ -289,16 +278,3 @@ def _read_arrays(file: Path) -> dict[str, Any]:
     if "signal" in arrays:
         arrays["signal"] = "".join(np.ravel(arrays["signal"]).astype(str)[:3]).lower()
     return arrays
-
-
-def check_names(found: list[str], required: tuple[str, ...], known: tuple[str, ...], kind: str) -> None:
-    """Refuse a missing name, and a misspelt one, which would otherwise drop an input in silence."""
-    absent = [name for name in known if name not in found]
-    for name in found:
-        if name not in known and (nearest := get_close_matches(name, absent, n=1, cutoff=0.85)):
-            raise UlibError(f"Unknown {kind} {name!r}. Did you mean {nearest[0]!r}? Rename or remove it.")
-    if missing := [name for name in required if name not in found]:
-        raise UlibError(
-            f"The evidence has no {kind} {missing[0]!r}. It needs {', '.join(required)}, "
-            f"and has {', '.join(found[:20]) or 'nothing'}."
-        )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ulib.errors import UlibError
-from ulib.membership.evidence import FORGET, OUT, RETAIN, UNOBSERVED, check_names, check_size
+from ulib.membership.roles import FORGET, OUT, RETAIN, UNOBSERVED, check_names, check_size
 
 _REQUIRED = ("model", "example", "role", "original", "unlearned")
 _SIGNALS = ("original", "unlearned", "retrained")
@@ -106,12 +106,8 @@ def _in_order(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 def _roles(table: pd.DataFrame) -> np.ndarray:
     spelt = table["role"].astype(str).str.strip().str.lower()
     role = spelt.map(_ROLES).fillna(pd.to_numeric(spelt, errors="coerce"))
-    _refuse(
-        table,
-        ~role.isin(_ROLES.values()),
-        "role",
-        "Use out, retain or forget (or 0, 1 or 2; -1 for unobserved).",
-    )
+    fix = "Use out, retain or forget (or 0, 1 or 2; -1 for unobserved)."
+    _refuse(table, ~role.isin(_ROLES.values()), "role", fix)
     return role.to_numpy(dtype=int)
 
 

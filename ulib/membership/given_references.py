@@ -47,11 +47,7 @@ def audit_against(
     earlier = None if before is None else reading if before == model else task.reading(before, rows, device)
     readings = {name: task.reading(one, rows, device) for name, one in named.items()}
     split = Split(side, readings, setting.limits, texts, None if task.people is None else task.people[rows])
-    peers = [
-        name
-        for name, theirs in readings.items()
-        if name == _RETRAINED or split.was_retrained(theirs, reading)
-    ]
+    peers = [name for name in readings if name == _RETRAINED or split.was_retrained(readings[name], reading)]
     report = report_calibrated(split, reading, earlier, peers, known)
     report.provenance["models"] = {
         role: os.fspath(one) if isinstance(one, str | os.PathLike) else type(one).__name__

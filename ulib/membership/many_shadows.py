@@ -45,20 +45,15 @@ def audit_with_shadows(
     started = time.perf_counter()
     # One model first, in this process, so that a mistake in the user's code shows at once.
     fleet.observe([first], methods[:1], design.test[:2], read)
-    seconds = (
-        (time.perf_counter() - started) * (3 * models + trials * _TUNING_SHADOWS) / setting.compute.workers
-    )
+    each = time.perf_counter() - started
+    seconds = each * (3 * models + trials * _TUNING_SHADOWS) / setting.compute.workers
     announce(f"Going by the first, that takes up to {spoken(seconds)}.")
     details = {}
     if trials:
         spare = design.for_tuning(task.data.y.numpy())
         practice = spare.schedule(_TUNING_SHADOWS, seed + 2**32)
-        methods, tried = tune(
-            Experiment(fleet, practice, spare.test, read=read, signal=task.signal),
-            methods,
-            trials=trials,
-            seed=seed,
-        )
+        rehearsal = Experiment(fleet, practice, spare.test, read=read, signal=task.signal)
+        methods, tried = tune(rehearsal, methods, trials=trials, seed=seed)
         details = {"Tuning": tried.astype({"settings": str})} if len(tried) else {}
     outcomes = Experiment(fleet, schedule, design.test, read=read, signal=task.signal).run(methods)
 

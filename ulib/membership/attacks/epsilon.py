@@ -49,9 +49,8 @@ class Epsilons:
         )
         if np.isnan(points).all():
             return Estimate(status="undefined")
-        return share_interval(
-            float(np.nanmean(points)), self._margin(points, replicates), np.sum(~np.isnan(points))
-        )
+        half = self._margin(points, replicates)
+        return share_interval(float(np.nanmean(points)), half, np.sum(~np.isnan(points)))
 
     def score(self, *, retain_ratio: float, test_ratio: float) -> Estimate:
         """The competition's score: the quality times two ratios of mean accuracy, unlearned over retrained.

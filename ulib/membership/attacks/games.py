@@ -81,16 +81,12 @@ def play_own(evidence: Evidence, attacks: Sequence[Attack]) -> dict[str, Decisio
 
 def _other_classes(evidence: Evidence) -> Decisions:
     probs, label = evidence.unlearned_probs, evidence.label
-    if (
-        probs is None
-        or label is None
-        or probs.shape[2] < 3
-        or not np.isin(label, np.arange(probs.shape[2])).all()
-    ):
+    classes = np.arange(0 if probs is None else probs.shape[2])
+    if probs is None or label is None or len(classes) < 3 or not np.isin(label, classes).all():
         raise MissingInput(
             "it needs posteriors over three classes or more, and each `label` as its class's number."
         )
-    others = np.where(label[:, None] == np.arange(probs.shape[2]), 0, probs.clip(min=1e-38))
+    others = np.where(label[:, None] == classes, 0, probs.clip(min=1e-38))
     entropy = entr(others / others.sum(2, keepdims=True)).sum(2)
     return _ruli("unlearned", replace(evidence, unlearned=np.log(entropy + 1e-6), signal="score"))
 

@@ -17,12 +17,10 @@ def bag_of_words(
 
     rng, scores = np.random.default_rng(0), np.full(len(texts), np.nan)
     rows = np.concatenate([rng.permutation(np.flatnonzero(side))[:_MOST] for side in (members, unseen)])
-    _, first, unit = np.unique(
-        rows if author is None else author[rows], return_index=True, return_inverse=True
-    )
-    words = TfidfVectorizer(token_pattern=r"\w+|\S", sublinear_tf=True).fit_transform(
-        texts[row] for row in rows
-    )
+    whose = rows if author is None else author[rows]
+    _, first, unit = np.unique(whose, return_index=True, return_inverse=True)
+    vectorizer = TfidfVectorizer(token_pattern=r"\w+|\S", sublinear_tf=True)
+    words = vectorizer.fit_transform(texts[row] for row in rows)
     kernel, fold = (words @ words.T).toarray(), rng.permutation(len(first))[unit] % _FOLDS
     sides = members[rows][first]
     labels = np.column_stack([sides, *(rng.permutation(sides) for _ in range(_SHUFFLES))])[unit]

@@ -46,13 +46,10 @@ class Coins:
             total = max(round(2 * share * len(people) / (1 + share)), 4)
             planted = min(_CANARIES if canaries is None else canaries, total // 2)
             ordinary = total - planted
-        drawn, wrong = (
-            np.isin(person[free], person[people[:count]]) for count in (ordinary + planted, planted)
-        )
-        targets, canary = (
-            np.concatenate([named, free[drawn]]),
-            np.concatenate([np.zeros(len(named), bool), wrong[drawn]]),
-        )
+        drawn = np.isin(person[free], person[people[: ordinary + planted]])
+        wrong = np.isin(person[free], person[people[:planted]])
+        targets = np.concatenate([named, free[drawn]])
+        canary = np.concatenate([np.zeros(len(named), bool), wrong[drawn]])
         salted = task.planted(targets[canary], derive_seed(seed, _LABELS, 0, 1)) if canary.any() else None
         coins = cls(targets, canary & (salted is not None), person[targets], np.sort(free[~drawn]), seed)
         return coins, salted or task
@@ -63,13 +60,10 @@ class Coins:
 
     def schedule(self, shadows: int) -> Schedule:
         """More shadows extend a schedule without changing its first."""
-        role = np.stack([np.where(self._heads(shadow), FORGET, OUT) for shadow in range(shadows)]).astype(
-            np.int8
-        )
+        role = np.where([self._heads(shadow) for shadow in range(shadows)], FORGET, OUT).astype(np.int8)
         retained = np.broadcast_to(self.retained, (shadows, len(self.retained)))
-        return Schedule(
-            self.targets, role, retained, np.arange(shadows), derive_seed(self.seed, _SHADOWS, 0, 1)
-        )
+        seed = derive_seed(self.seed, _SHADOWS, 0, 1)
+        return Schedule(self.targets, role, retained, np.arange(shadows), seed)
 
     def references(self, count: int) -> list[Shadow]:
         return [

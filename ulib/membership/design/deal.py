@@ -93,11 +93,8 @@ def deal(
         if (request := named if forget_class is None else of_class) is not None:
             check_apart(person[request], np.delete(person, request), "both to forget and to keep")
         _, firsts, whose = np.unique(person, return_index=True, return_inverse=True)
-        named, rows = (
-            (None, np.sort(firsts))
-            if named is None
-            else (np.intersect1d(firsts, named), np.setdiff1d(firsts, named))
-        )
+        rows = np.sort(firsts) if named is None else np.setdiff1d(firsts, named)
+        named = None if named is None else np.intersect1d(firsts, named)
     if len(rows) < _FEWEST_ROWS:
         raise UlibError(
             f"An audit needs at least {_FEWEST_ROWS} {unit} besides any that you name, and there "

@@ -104,9 +104,8 @@ class Experiment:
         if retrained:
             work.append(Work("Reference retrains", len(shadows), training * (1 - self.schedule.forget_share)))
         for method in map(unlearning.method, methods):
-            work.append(
-                Work(label(method.name), len(shadows), self.fleet.estimate_seconds(shadows[0], method))
-            )
+            seconds = self.fleet.estimate_seconds(shadows[0], method)
+            work.append(Work(label(method.name), len(shadows), seconds))
         return work
 
     def _observe(self, methods: list[Any], batch: np.ndarray | None = None) -> list[Arrays]:

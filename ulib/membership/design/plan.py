@@ -53,9 +53,8 @@ def write_plan(
     coins, task = Coins.toss(task, design, canaries, seed)
     references, shadows = looks(trainings)[-1]
 
-    rows = pd.DataFrame(
-        {"example": np.arange(len(y)), "use": "unused", "label": task.examples(np.arange(len(y)))[1]}
-    )
+    every = np.arange(len(y))
+    rows = pd.DataFrame({"example": every, "use": "unused", "label": task.examples(every)[1]})
     uses = {
         "retain": coins.retained,
         "target": coins.targets,

@@ -35,9 +35,8 @@ def forget_in_rounds(
     audited = [_in_rounds(shadow, rounds, share) for shadow in shadows[:models]]
     population = np.union1d(schedule.targets, schedule.background)
     unseen = [_unseen(shadow, population) for shadow in audited]
-    rows = np.unique(
-        np.concatenate([*unseen, *(request for shadow in audited for request in shadow.requests)])
-    )
+    requests = [request for shadow in audited for request in shadow.requests]
+    rows = np.unique(np.concatenate([*unseen, *requests]))
 
     [originals] = fleet.observe(shadows[models:], [None], rows)
     trained = np.stack([np.isin(rows, shadow.remaining(0)) for shadow in shadows[models:]])
@@ -55,10 +54,8 @@ def forget_in_rounds(
                 accuracy = mean_interval(correct.mean(1))
                 auc = Decisions(offline_lira(signal[:, : len(rows)], reference), truth).auc()
             labels = {"method": method.name, "round": done + 1}
-            table += [
-                accuracy.row("test_accuracy", **labels),
-                auc.row("auc", attack="lira_offline", **labels),
-            ]
+            table.append(accuracy.row("test_accuracy", **labels))
+            table.append(auc.row("auc", attack="lira_offline", **labels))
     return pd.DataFrame(table)
 
 
@@ -74,6 +71,5 @@ def _in_rounds(shadow: Shadow, rounds: int, share: float) -> Shadow:
 
 def _unseen(shadow: Shadow, population: np.ndarray) -> np.ndarray:
     candidates = np.setdiff1d(population, shadow.remaining(0))
-    return np.random.default_rng(derive_seed(shadow.seed, 5)).permutation(candidates)[
-        : sum(map(len, shadow.requests))
-    ]
+    rng = np.random.default_rng(derive_seed(shadow.seed, 5))
+    return rng.permutation(candidates)[: sum(map(len, shadow.requests))]

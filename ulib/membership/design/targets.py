@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ulib.errors import UlibError, unknown
-from ulib.fleet import derive_seed
+from ulib.fleet import Shadow, derive_seed
+from ulib.fleet.history import confidence_by_epoch
 from ulib.fleet.readings import read_classifier
 from ulib.membership.attacks.holdout import FEWEST, FLOOR
 from ulib.membership.design.experiment import Experiment
@@ -52,9 +53,27 @@ def vulnerability(experiment: Experiment, *, candidates: int) -> pd.Series:
     if not len(best):
         raise UlibError("Measuring vulnerability needs at least 6 shadows and 1 candidate.")
     [readings] = experiment.fleet.observe(shadows, [None], seen[best], experiment.read or read_classifier)
-    return pd.Series(
-        separation(readings["signal"][:, 0], member[:, best]), index=seen[best], name="vulnerability"
-    )
+    scores = separation(readings["signal"][:, 0], member[:, best])
+    return pd.Series(scores, index=seen[best], name="vulnerability")
+
+
+def difficulty(experiment: Experiment, *, candidates: int) -> pd.Series:
+    """Each row's geometric mean loss over the epochs of one training run, indexed by row.
+
+    A row that is learnt late tends to be memorised, so this stands in for `vulnerability`, in
+    `target_settings` too, at the cost of one model. It is near 0 for a row that is learnt at once.
+
+    Args:
+        candidates: The most rows to measure: the experiment's targets, then its background.
+    """
+    if candidates < 1 or experiment.signal != "logit":
+        raise UlibError("Measuring difficulty needs a classifier and at least 1 candidate.")
+    schedule = experiment.schedule
+    rows = pd.unique(np.concatenate([schedule.targets, schedule.background.ravel()]))
+    size = max(candidates, len(schedule.shadows()[0].remaining(0)))
+    run = Shadow(derive_seed(schedule.seed, 0, 2), rows[:size])
+    loss = np.logaddexp(0, -confidence_by_epoch(experiment.fleet, run, rows[:candidates]))
+    return pd.Series(np.exp(np.log(loss + 1e-6).mean(0)), index=rows[:candidates], name="difficulty")
 
 
 def separation(signal: np.ndarray, member: np.ndarray) -> np.ndarray:
@@ -113,9 +132,8 @@ def target_settings(
     settings = {}
     for name in names:
         asked, scored = (np.isin(group_of, members) for members in _SETTINGS[name])
-        settings[name] = TargetSetting(
-            replace(experiment, schedule=_narrowed(whole, asked), probs=False), scored[asked]
-        )
+        narrowed = replace(experiment, schedule=_narrowed(whole, asked), probs=False)
+        settings[name] = TargetSetting(narrowed, scored[asked])
     return settings
 
 
@@ -159,9 +177,7 @@ def _groups(
 def _narrowed(schedule: Schedule, asked: np.ndarray) -> Schedule:
     """The same training sets, with only the `asked` targets forgotten, and the others as background."""
     kept = np.stack([schedule.targets[~asked & (role != OUT)] for role in schedule.role])
+    background = np.hstack([schedule.background, kept])
     return replace(
-        schedule,
-        targets=schedule.targets[asked],
-        role=schedule.role[:, asked],
-        background=np.hstack([schedule.background, kept]),
+        schedule, targets=schedule.targets[asked], role=schedule.role[:, asked], background=background
     )

@@ -26,7 +26,7 @@ from ulib.membership.report.figures import draw_intervals, draw_rocs, plot_epsil
 from ulib.membership.report.pooled import report_pooled
 from ulib.membership.verdict import decide
 from ulib.report import Picture, Report
-from ulib.report.verdict import Rule
+from ulib.report.verdict import RULES, Rule
 
 Result = TypeVar("Result")
 
@@ -80,14 +80,10 @@ def attack(
     if not isinstance(evidence, Evidence):
         raise UlibError(f"attack takes an Evidence or the path of a file, not a {type(evidence).__name__}.")
     if evidence.reference is None:
-        return replace(
-            judge(evidence, limits, method, attacks, seed), evidence=evidence if rewritten else None
-        )
+        report = judge(evidence, limits, method, attacks, seed)
+        return replace(report, evidence=evidence if rewritten else None)
     report = report_pooled(Findings(evidence, limits, attacks), method)
-    report.parameters |= {
-        **asdict(limits),
-        "signal": evidence.signal,
-    }
+    report.parameters |= {**asdict(limits), "signal": evidence.signal}
     report.provenance |= {"data": {"evidence": _summary(evidence, None)}}
     return report
 
@@ -139,7 +135,7 @@ def judge(
         if stride > 1:
             notes.append(f"epsilon was estimated on one example in {stride}.")
 
-    details = {"Rules of the verdict": verdict.rules}
+    details = {RULES: verdict.rules}
     if privacy := games.get("ruli_privacy"):
         details["Examples most at risk"] = _most_at_risk(privacy, evidence)
         notes += _limits_of(privacy, evidence)
@@ -203,12 +199,11 @@ def _limits_of(privacy: Decisions, evidence: Evidence) -> list[str]:
 
 def _summary(evidence: Evidence, privacy: Decisions | None) -> dict[str, object]:
     arrays = (evidence.role, evidence.original, evidence.unlearned, evidence.retrained)
+    unplayed = evidence.examples if evidence.reference is None else 0
     return {
         "sha256": content_hash(*(array for array in arrays if array is not None)),
         "rows": int(np.sum(evidence.role >= 0)),
         "models": evidence.models,
         "examples": evidence.examples,
-        "examples_left_out": privacy.left_out
-        if privacy
-        else evidence.examples * (evidence.reference is None),
+        "examples_left_out": privacy.left_out if privacy else unplayed,
     }

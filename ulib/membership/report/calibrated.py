@@ -25,9 +25,8 @@ def report_calibrated(
 ) -> Report:
     """`known` holds the first columns of the table of records."""
     if split.texts is not None and split.references:
-        model = model | {
-            "reference": model["loss"] - np.mean([r["loss"] for r in split.references.values()], 0)
-        }
+        expected = np.mean([reading["loss"] for reading in split.references.values()], 0)
+        model = model | {"reference": model["loss"] - expected}
     control_game, control_rule = control(split, model, before, retrained)
     verdict, games = judge(split, model, before, retrained, control_rule), split.attacks(model)
     usual = {name: split.game(model[name]) for name in _ATTACKS if name in model}

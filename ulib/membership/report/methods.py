@@ -18,12 +18,10 @@ def side_by_side(
 ) -> Report:
     """The first of `reports`, with every method's rows of `table` and a summary of them."""
     name, report = next(iter(reports.items()))
-    found = {
-        (row["method"], row["attack"] if pd.notna(row["attack"]) else None, row["metric"]): Estimate(
-            *map(row.get, Estimate._fields)
-        )
-        for row in table.to_dict("records")
-    }
+    found = {}
+    for row in table.to_dict("records"):
+        attack = row["attack"] if pd.notna(row["attack"]) else None
+        found[row["method"], attack, row["metric"]] = Estimate(*map(row.get, Estimate._fields))
     columns = {
         title: {method: found.get((method, *key[:2]), Estimate(status="undefined")) for method in reports}
         for title, key in headlines.items()

@@ -13,7 +13,7 @@ from ulib.membership.limits import CONTROL, Limits
 from ulib.membership.one_model import Records, judge_records
 from ulib.membership.report.figures import draw_intervals
 from ulib.report import Estimate, Picture, Report, color
-from ulib.report.verdict import Rule
+from ulib.report.verdict import RULES, Rule
 
 
 def report_records(
@@ -74,7 +74,7 @@ def report_records(
         verdict=verdict.verdict,
         reasons=verdict.reasons,
         notes=notes,
-        details={"Rules of the verdict": verdict.rules},
+        details={RULES: verdict.rules},
         pictures=pictures,
     )
 
