@@ -11,9 +11,13 @@ import torch
 import ulib
 from ulib.cli import main
 from ulib.data.texts import Text
+from ulib.fleet import Compute
 from ulib.fleet.models.checkpoint import Encoder
 from ulib.fleet.models.recall import rouge_l, text_scores, verbatim, windows
+from ulib.membership import Limits
+from ulib.membership.setting import Setting
 from ulib.tasks import TextTask
+from ulib.tasks.checkpoint import CheckpointTask
 from ulib.tasks.task import Options
 from ulib.unlearning import method
 
@@ -121,6 +125,13 @@ def test_authors_are_named_by_a_column_or_by_runs(folders, tmp_path):
     pd.testing.assert_frame_equal(named.table, ulib.audit_model(folders["saw"], **SETS, group=4).table)
     assert named.verdict == "LEAK" and named.details["Records"]["person"].nunique() == 15
     assert ulib.audit_model(folders["saw"], **SETS, group=60).verdict == "INCONCLUSIVE"
+
+
+@pytest.mark.parametrize("group", [None, "author"])
+def test_answers_in_a_table_stay_as_written_with_or_without_authors(group, tmp_path):
+    (file := tmp_path / "prices.csv").write_text("question,answer,author\nTea?,1.50,a\nJam?,2.00,b\n")
+    setting = Setting(CheckpointTask, None, {"data": file}, Options(), Limits(), Compute.choose(), 0, group)
+    assert [text.answer for text in setting.task.texts] == ["1.50", "2.00"]
 
 
 @torch.no_grad()

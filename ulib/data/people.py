@@ -13,15 +13,20 @@ from ulib.data.texts import is_texts, text_rows
 from ulib.errors import UlibError, check_whole
 
 
-def take_group(parts: Mapping[str, Any], group: Any) -> tuple[Mapping[str, Any], Any]:
-    """The parts without the column that `group` names, and that column of each. Arrays stay as they are."""
+def take_group(parts: Mapping[str, Any], group: Any, *, texts: bool = False) -> tuple[Mapping[str, Any], Any]:
+    """The parts without the column that `group` names, and that column of each. Arrays stay as they are.
+
+    A file of `texts` is read as it is written, whatever its cells look like.
+    """
     if not isinstance(group, str):
         return parts, group
     rest, columns = {}, {}
     for name, part in parts.items():
-        if is_texts(part) and not hasattr(part, "columns"):
+        file = isinstance(part, str | os.PathLike)
+        if (texts and file) or (is_texts(part) and not hasattr(part, "columns")):
             part = pd.DataFrame(text_rows(part, name))
-        part = read_table(part) if isinstance(part, str | os.PathLike) else part
+        elif file:
+            part = read_table(part)
         paired = isinstance(part, tuple | list) and len(part) == 2
         table = part[0] if paired else part
         if not isinstance(table := table.to_pandas() if hasattr(table, "to_pandas") else table, pd.DataFrame):

@@ -14,7 +14,8 @@ from ulib.fleet import Compute, Method
 from ulib.membership.limits import Limits
 from ulib.report import Report
 from ulib.report.verdict import Rule
-from ulib.tasks import Task, task_for
+from ulib.tasks import Task, TextTask, task_for
+from ulib.tasks.checkpoint import CheckpointTask
 from ulib.tasks.task import Options
 
 
@@ -45,8 +46,9 @@ class Setting:
             raise UlibError(f"task must be a subclass of ulib.tasks.Task, the class itself, not {kind!r}.")
         self._started, self._measured = time.perf_counter(), dict[str, float]()
         self.limits, self.compute, self.seed = limits, compute, seed
-        parts, group = take_group(parts, group)
-        self.task = task = (kind or task_for(factory, parts))(factory, parts, options)
+        kind = kind or task_for(factory, parts)
+        parts, group = take_group(parts, group, texts=issubclass(kind, TextTask | CheckpointTask))
+        self.task = task = kind(factory, parts, options)
         if group is not None:
             task.people = people_of(group, dict(zip(parts, task.sizes, strict=True)))
             task.notes.append(
