@@ -162,7 +162,18 @@ def test_null_intervals_cover_a_half(simulate, models, roles):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("attack", ATTACKS)
+@pytest.mark.parametrize("posterior", [[1, 0, 0], [0, 1, 0], [1 / 3] * 3])
+def test_certain_or_even_posteriors_give_finite_scores(simulate, posterior):
+    evidence = simulate(24, 150)
+    probs = np.broadcast_to(posterior, (24, 150, 3))
+    evidence = replace(evidence, original_probs=probs, unlearned_probs=probs, label=np.zeros(150, int))
+    decisions = play(evidence, "other_classes")
+    assert np.isfinite(decisions.scores[np.isin(evidence.role, (OUT, FORGET))]).all()
+    assert decisions.auc().value == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("attack", [name for name in ATTACKS if name != "other_classes"])
 def test_constants_ties_and_extremes_give_finite_scores(simulate, attack):
     evidence = simulate(24, 150, left=2.0)
     asked = np.isin(evidence.role, (OUT, FORGET))
