@@ -171,3 +171,8 @@ def test_a_random_transform_is_drawn_the_same_way_every_time():
 def test_unusable_data_is_refused(data, message):
     with pytest.raises(UlibError, match=message):
         as_dataset(data)
+
+
+def test_arrays_saved_without_names_are_the_inputs_and_the_labels(tmp_path):
+    np.savez(tmp_path / "pets.npz", PIXELS, NAMES)
+    assert_is_the_pets(read_dataset(tmp_path / "pets.npz"))

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from ulib.cli.outcome import finish
-from ulib.cli.studies import Device
+from ulib.cli.studies import Device, Scheduler, Workers
 from ulib.cli.table_flags import reads_tables
 from ulib.errors import UlibError
 from ulib.files import check_writable
@@ -61,7 +61,13 @@ def audit(
     task: Annotated[str, _option("Your subclass of ulib.tasks.Task.", "MODULE:NAME")] = "",
     clean_start: Annotated[bool, _option("Declare that the starting weights never saw DATA.")] = False,
     cache_key: Annotated[str | None, _option("Change this to train again.", "TEXT")] = None,
+    auc_margin: Annotated[float, _option("The AUC must lie within 0.5 ± this.")] = 0.05,
+    max_tpr: Annotated[float, _option("The full audit's TPR at 1% FPR must lie under this.")] = 0.03,
+    min_models: Annotated[int, _option("The full audit's PASS needs this many models.")] = 24,
+    accuracy_margin: Annotated[float, _option("Test accuracy must be within this of Retrain's.")] = 0.05,
     device: Device = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     seed: Annotated[int, _option("Of the split and every model.")] = 0,
     *,
     reading: dict[str, Any],
@@ -103,7 +109,13 @@ def audit(
         task=load_object(task) if task else None,
         clean_start=clean_start,
         cache_key=cache_key,
+        auc_margin=auc_margin,
+        max_tpr=max_tpr,
+        min_models=min_models,
+        accuracy_margin=accuracy_margin,
         device=device,
+        workers=workers,
+        scheduler=scheduler,
         **design,
     )
     finish(report, out)

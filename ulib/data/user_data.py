@@ -16,7 +16,8 @@ from ulib.data.npz import NO_OBJECTS, open_npz
 from ulib.data.tables import folded, read_table
 from ulib.errors import UlibError
 
-_LABEL_COLUMNS = ("label", "labels", "fine_label", "target", "class", "y")
+_INPUT_NAMES = ("x", "images", "image", "img", "inputs", "features", "data", "arr_0")
+_LABEL_NAMES = ("label", "labels", "fine_label", "target", "targets", "class", "y", "arr_1")
 _MAX_CATEGORIES = 100
 ONE_TENSOR = "A model takes one tensor: join several inputs along their last axis, and split them in forward."
 
@@ -155,7 +156,7 @@ def as_labels(labels: np.ndarray, name: str) -> np.ndarray:
 def _from_arrays(file: Path) -> tuple[np.ndarray, np.ndarray]:
     advice = f"Save it with numpy.savez(path, x=x, y=y), as arrays of numbers or strings. {NO_OBJECTS}"
     with open_npz(file, gigabytes=8, advice=advice) as saved:
-        x, y = (_pooled(saved, names) for names in (("x", "images"), ("y", "labels")))
+        x, y = (_pooled(saved, names) for names in (_INPUT_NAMES, _LABEL_NAMES))
     if x.ndim == 3:
         x = x[:, None]
     elif x.ndim == 4 and x.shape[3] in (1, 3) and x.shape[1] not in (1, 3):
@@ -166,7 +167,7 @@ def _from_arrays(file: Path) -> tuple[np.ndarray, np.ndarray]:
 def _pooled(saved: Mapping[str, np.ndarray], names: Sequence[str]) -> np.ndarray:
     """The array with one of these names, or its training, validation and test parts together."""
     stored = {folded(name): name for name in saved}
-    for name in names:
+    for name in map(folded, names):
         parts = [part for split in ("train", "val", "test") for part in (name + split, split + name)]
         if found := [saved[stored[part]] for part in ([name] if name in stored else parts) if part in stored]:
             return np.concatenate(found)
@@ -176,7 +177,7 @@ def _pooled(saved: Mapping[str, np.ndarray], names: Sequence[str]) -> np.ndarray
 def labelled_table(source: Path | pd.DataFrame, **reading: Any) -> tuple[pd.DataFrame, np.ndarray]:
     """A table without its column of labels, and the labels."""
     table = read_table(source, **reading) if isinstance(source, Path) else source.copy()
-    named = [column for name in _LABEL_COLUMNS for column in table if folded(str(column)) == folded(name)]
+    named = [column for name in _LABEL_NAMES for column in table if folded(str(column)) == folded(name)]
     label = named[0] if named else table.columns[-1]
     if not named:
         warnings.warn(f"No column is called 'label', so the last, {label!r}, is the label.", stacklevel=4)

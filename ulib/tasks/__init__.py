@@ -14,7 +14,7 @@ from ulib.tasks.estimator import EstimatorTask, is_estimator
 from ulib.tasks.task import Task
 from ulib.tasks.text import TextTask
 
-__all__ = ["ClassifierTask", "EstimatorTask", "Task", "TextTask"]
+__all__ = ["Task"]
 
 
 def task_for(factory: Any, parts: Mapping[str, Any]) -> type[Task]:
