@@ -1,6 +1,7 @@
 """Jobs in single-threaded processes on this machine."""
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -36,7 +37,7 @@ def map_in_processes(
         initializer=end_with,
         initargs=(os.getpid(),),
     )
-    here = Path.cwd(), {**os.environ, **_SETTINGS}
+    here = Path.cwd(), {**os.environ, **_SETTINGS}, sys.path
     running: dict[Future[Any], int] = {}
 
     def submit(position: int, packed: bytes | None) -> None:
@@ -75,9 +76,10 @@ def _edited(files: list[Path]) -> bool:
     return edited
 
 
-def _run_as_if(folder: Path, environment: dict[str, str], *job: Any) -> Any:
+def _run_as_if(folder: Path, environment: dict[str, str], path: list[str], *job: Any) -> Any:
     """A worker outlives a fleet, and must train with what the rehearsal saw in the main process."""
     os.chdir(folder)
+    sys.path[:] = path
     for name in os.environ.keys() - environment.keys():
         del os.environ[name]
     os.environ.update(environment)
