@@ -22,6 +22,8 @@ MAX_EPSILON, FEWEST_SHADOWS, CHANCE = 0.5, 3, 0.05
 KINDS = {"pooled": "ordinary targets", "pooled_canaries": "canaries"}
 _SHARES = (0.005, 0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1.0)
 _DRAWS, _MISSES = 40, 2
+_FEWEST_TARGETS = 20  # fewer can give an interval of no width
+_USUAL_SHADOWS = 6
 _SPARE = 1.5  # a rerun's estimate will differ from this one
 
 
@@ -47,7 +49,8 @@ class Findings:
 
     @cached_property
     def own(self) -> dict[str, Decisions]:
-        return play_own(self.evidence, self.attacks)
+        """The user's attacks. As for ours, only the targets are clusters."""
+        return play_own(replace(self.evidence, group=np.zeros(self.evidence.models)), self.attacks)
 
     @cached_property
     def verdict(self) -> str:
@@ -176,6 +179,10 @@ class Findings:
         shadows = self.evidence.models
         suspect = min(map(self.p_value, self.pools.values())) <= CHANCE
         controls = [pool for pool in self.controls.values() if self.p_value(pool) <= CHANCE]  # not mere noise
+        if min(len(pool.names) for pool in self.pools.values()) < _FEWEST_TARGETS and not suspect:
+            return None
+        if not controls and shadows < _USUAL_SHADOWS:  # too early to say that there is nothing to forget
+            return _USUAL_SHADOWS
         widths = [pool.decisions.auc().high - pool.decisions.auc().value for pool in self.pools.values()]
         for planned in (count for count, _ in planned_looks() if shadows < count <= 100 * shadows):
             times = planned / shadows
@@ -201,7 +208,8 @@ class Findings:
 
     def _pool_rule(self, name: str, pool: Pool) -> Rule:
         limit, measured = 0.5 + self.limits.auc_margin, self.headline(pool)
-        outcome = FAILED if self.leaks(pool) else MET if pool.decisions.auc().high < limit else UNDECIDED
+        inside = pool.decisions.auc().high < limit and len(pool.names) >= _FEWEST_TARGETS
+        outcome = FAILED if self.leaks(pool) else MET if inside else UNDECIDED
         reason = f"On {KINDS[name]} the AUC is not yet clearly under {limit:g}: {measured}."
         if outcome == FAILED:
             reason = f"The unlearned models give away which {KINDS[name]} they were trained on: {measured}."
