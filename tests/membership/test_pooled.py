@@ -131,6 +131,32 @@ def test_a_pass_says_when_it_covers_canaries_only_and_needs_some_control():
     assert blind.verdict == "INCONCLUSIVE" and "train for longer" in blind.reasons[1]
 
 
+def test_one_shadow_is_too_early_to_give_up():
+    assert "set trainings=8" in ulib.attack(tossed(1, learned=(0.05, 0.05))).reasons[1]
+
+
+def test_two_targets_are_never_cleared():
+    evidence = tossed(6, 2, 400)
+    role = evidence.role.copy()
+    role[:, :2] = [[0, 2], [2, 0]] * 3
+    same = np.where(np.arange(402) < 2, evidence.unlearned[0], evidence.unlearned)
+    views = dict.fromkeys(("view", "reference_views", "original_views", "unlearned_views"))
+    assert (
+        Findings(replace(evidence, role=role, unlearned=same, **views), Limits()).rules[0].outcome
+        == "undecided"
+    )
+
+
+def test_a_users_attack_is_judged_beside_ours():
+    def above_references(evidence):
+        return evidence.unlearned - evidence.reference.mean(0)
+
+    assert ulib.attack(tossed(6), attacks=[above_references]).verdict == "PASS"
+    assert "my_above_references" in " ".join(
+        ulib.attack(tossed(1, left=1), attacks=[above_references]).reasons
+    )
+
+
 def test_the_advised_trainings_settle_a_small_audit():
     evidence = tossed(96, 100, 100)
     small = ulib.attack(evidence.subset(models=slice(2)))

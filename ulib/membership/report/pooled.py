@@ -209,9 +209,8 @@ def _change(found: Findings, tuned: int, seconds: float | None) -> str:
             "and rules out PASS."
         )
     return (
-        "To settle it, audit more targets (`forget`, `canaries`), or train for longer, so that there is "
-        f"more to forget; that means training all {used} models again. A hundred times the shadows would not "
-        "do."
+        "To settle it, audit more targets (`forget`, `canaries`), or train for longer, so that there is more "
+        f"to forget. That means training all {used} models again."
     )
 
 
