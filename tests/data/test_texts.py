@@ -25,6 +25,7 @@ def test_pairs_in_memory_are_read_alike():
     ("name", "content"),
     [
         ("a.jsonl", LINES.encode("utf-8-sig")),
+        ("A.JSONL", LINES.encode()),
         ("a.jsonl", json.dumps(ROWS).encode()),
         ("a.jsonl", "\n".join(map(json.dumps, PAIRS)).encode()),
         ("a.json", LINES.encode("utf-16")),

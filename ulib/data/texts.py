@@ -37,7 +37,7 @@ class Text(NamedTuple):
 
 def is_texts(source: Any) -> bool:
     if isinstance(source, str | os.PathLike):
-        return bool({".json", ".jsonl"} & set(Path(source).suffixes))
+        return bool({".json", ".jsonl"} & _suffixes(source))
     if isinstance(source, pd.DataFrame):
         return _layout(set(map(folded, source))) is not None
     if not (isinstance(source, list | tuple | pd.Series | np.ndarray) or hasattr(source, "column_names")):
@@ -69,6 +69,10 @@ def text_rows(source: Any, name: str, **reading: Any) -> list[Mapping[str, Any]]
         else {"text": row}
         for row in rows
     ]
+
+
+def _suffixes(file: str | os.PathLike[str]) -> set[str]:
+    return {suffix.lower() for suffix in Path(file).suffixes}
 
 
 def _text(row: Mapping[str, Any], place: str) -> Text:
@@ -109,17 +113,19 @@ def _is_pair(row: Any) -> bool:
 
 
 def _read(file: Path, reading: dict[str, Any]) -> Any:
-    if not {".json", ".jsonl", ".txt"} & set(file.suffixes):
+    if not {".json", ".jsonl", ".txt"} & _suffixes(file):
         # An answer such as 1.50 or a date is scored as it was written.
         options: dict[str, Any] = reading | {"as_text": "*"}
         return read_table(file, **options)
     content = read_text(file, limit=MAX_TEXT_BYTES, advice=_FORMS, encoding=reading.get("encoding"))
     lines = {number: line.strip() for number, line in enumerate(content.split("\n"), 1) if line.strip()}
-    if ".txt" in file.suffixes:
+    if ".txt" in _suffixes(file):
         return list(lines.values())
     rows, number = [], 1
     try:
-        if re.match(r"\s*\[" if ".json" in file.suffixes else r"\s*\[\s*\{", content):  # a line may be a pair
+        if re.match(
+            r"\s*\[" if ".json" in _suffixes(file) else r"\s*\[\s*\{", content
+        ):  # a line may be a pair
             return json.loads(content)
         for number in lines:  # TOFU's .json files are JSON Lines
             rows.append(json.loads(lines[number]))
