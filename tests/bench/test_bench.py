@@ -178,5 +178,9 @@ def test_none_of_the_books_packages_is_needed():
         "shap",
         "sphinx",
     ]
-    script = f"import sys; sys.modules.update(dict.fromkeys({book})); import ulib.cli, ulib.bench.suite"
+    # SciPy comes first, since it takes any entry named sphinx for Sphinx itself.
+    script = (
+        f"import sys, scipy.stats; sys.modules.update(dict.fromkeys({book})); import ulib.cli, "
+        "ulib.bench.suite"
+    )
     subprocess.run([sys.executable, "-c", script], check=True)

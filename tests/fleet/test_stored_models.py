@@ -221,7 +221,7 @@ def test_after_a_doubtful_rehearsal_nothing_is_kept_and_the_report_says_so(doubt
     for _ in range(2):
         with pytest.warns(UserWarning, match=f"not kept.*{doubt}") as said:
             report = ulib.audit_model(factory(), factory, **sets, references=4, train=train)
-        assert {str(said[0].message), "No stored model was reused."} <= set(report.notes)
+        assert {str(said.pop(UserWarning).message), "No stored model was reused."} <= set(report.notes)
     assert not Store().entries()
 
 
