@@ -28,6 +28,9 @@ class Claim:
         status: `reproduced`, `not_reproduced`, `inconclusive`, or `not_testable` at this run's scale.
         marks: `exploratory` if the rule or a setting was chosen after looking at results, and `self-test` if
             we planted the effect.
+        figure: The `name` under which the chapter shows the figure or table that decides it.
+        fairness: One sentence on what would have counted as reproduced, and why this experiment could have
+            shown it. It is printed wherever the claim is not reproduced.
     """
 
     id: str
@@ -38,6 +41,8 @@ class Claim:
     status: str
     published: str | None = None
     marks: Sequence[str] = ()
+    figure: str = ""
+    fairness: str = ""
 
     def __post_init__(self) -> None:
         if self.status not in STATUSES:
@@ -109,7 +114,8 @@ class Claims(list[Claim]):
             above: As in `judge`, like `below` and `need`.
             spec: The format of the estimates, which are listed as `ours`.
             untestable: Why this run is too small to test the claim, if it is. It then gets no other status.
-            fields: More fields of `Claim`: `published`, `marks`, or an `ours` or `status` of your own.
+            fields: More fields of `Claim`: `published`, `marks`, `figure`, `fairness`, or an `ours` or
+                `status` of your own.
         """
         status = judge(list(estimates.values()), above=above, below=below, need=need)
         source, ours = f"{self.paper} {where}", listed(estimates, spec)

@@ -167,8 +167,13 @@ def table_html(table: pd.DataFrame) -> str:
     return f'<div class="ulib-table" style="overflow-x:auto">{body}</div>'
 
 
-def show(item: Figure | pd.DataFrame, caption: str) -> None:
-    """Display a figure or a table in a notebook, with a plain-text caption that says how to read it."""
+def show(item: Figure | pd.DataFrame, caption: str, *, name: str = "", finding: str = "") -> None:
+    """Display a figure or a table in a notebook, with a plain-text caption that says how to read it.
+
+    Args:
+        name: Its anchor on the page, for a claim's `figure` and for links, as in `chapter.html#name`.
+        finding: What it shows in this run, in one plain sentence, which stands above it.
+    """
     import matplotlib.pyplot as plt
     from IPython.display import display
 
@@ -177,6 +182,11 @@ def show(item: Figure | pd.DataFrame, caption: str) -> None:
         earlier = {file.stem for file in Path(folder).glob(f"{kind}_*")}
         export(item, caption, Path(folder), f"{kind}_{len(earlier) + 1:02}")
     legend = f'<p class="ulib-caption"><em>{html.escape(caption)}</em></p>'
+    if name or finding:
+        anchor = f' id="{html.escape(name)}"' if name else ""
+        lead = f'<p class="ulib-finding"{anchor}><strong>{html.escape(finding)}</strong></p>'
+        about = {"ulib": {"name": name, "finding": finding}}
+        display({"text/html": lead, "text/plain": finding}, metadata=about, raw=True)
     if isinstance(item, Figure):
         picture = {"image/png": png(item), "text/plain": caption}
         display(picture, metadata={"image/png": {"alt": caption}}, raw=True)

@@ -1,8 +1,9 @@
-"""What a study is about to compute, and how long that should take."""
+"""What a study is about to compute, whether its parameters allow it, and how long it should take."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
+from ulib.errors import UlibError, unknown
 from ulib.report.display import say
 
 
@@ -13,6 +14,26 @@ class Work(NamedTuple):
     jobs: int
     seconds_each: float
     parallel: bool = True
+
+
+def check_ranges(values: Mapping[str, Any], /, **allowed: tuple[Any, Any] | list[Any]) -> None:
+    """Refuse a notebook's parameters, usually `globals()`, unless each is as `allowed`.
+
+    A range `(least, most)` includes its ends, and None leaves an end open. A list names the choices. A
+    parameter that is a list is checked item by item.
+    """
+    for name, limits in allowed.items():
+        for value in values[name] if isinstance(values[name], list | tuple) else [values[name]]:
+            if isinstance(limits, list):
+                if value not in limits:
+                    raise unknown(f"value of {name}", str(value), map(str, limits))
+                continue
+            least, most = limits
+            if not ((least is None or value >= least) and (most is None or value <= most)):
+                ends = [
+                    f"at {end} {at:g}" for end, at in (("least", least), ("most", most)) if at is not None
+                ]
+                raise UlibError(f"Parameter {name!r} must be {' and '.join(ends)}, not {value}.")
 
 
 def plan(work: Iterable[Work], *, workers: int = 1) -> None:

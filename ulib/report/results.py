@@ -30,6 +30,7 @@ from ulib.report.verdict import PASS
 FORMAT = 1
 MEASURES = ["metric", "value", "low", "high", "status"]
 _ROWS_SHOWN = 100
+_OPTIONAL = ("marks", "figure", "fairness")  # of a claim
 
 
 class Picture(NamedTuple):
@@ -117,7 +118,7 @@ class Report:
             "parameters": self.parameters,
             "provenance": self.provenance | listed,
             "claims": [
-                {name: value for name, value in asdict(claim).items() if name != "marks" or value}
+                {name: value for name, value in asdict(claim).items() if value or name not in _OPTIONAL}
                 for claim in self.claims
             ],
             "table": [
