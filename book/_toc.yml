@@ -1,4 +1,4 @@
-# A study that runs on several datasets gets its further chapters as sections of the first.
+# `ulib book` adds a study's other runs, as pages of results, under its chapter.
 format: jb-book
 root: index
 parts:

@@ -4,7 +4,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from ulib.report import Claims, Estimate, Report, judge, least
+from ulib.report import Claims, Estimate, Report, claims_table, judge, least
+from ulib.report.display import table_html
 
 
 def test_a_claim_is_judged_listed_and_replaced_when_its_cell_runs_again():
@@ -51,6 +52,22 @@ def test_marks_and_an_untestable_claim_are_shown_and_saved(tmp_path):
     assert Report.load(tmp_path).claims == claims
     with pytest.raises(ValueError, match="marks"):
         claims.add("y", "", "Y.", "", {}, marks="exploratory")
+
+
+def test_a_claim_links_to_its_figure_and_defends_a_refutation(tmp_path):
+    claims = Claims("toy", "")
+    for name, value in {"holds": 2, "fails": -2}.items():
+        found = {"gain": Estimate(value, value - 1, value + 1)}
+        claims.add(name, "", f"It <{name}>.", "", found, figure=f'"{name}', fairness=f"<fair, {name}>")
+    table = claims_table(claims)
+    for shown in (table_html(table), table_html(table[::-1]), "".join(one._repr_html_() for one in claims)):
+        assert all(f'<a href="#&quot;{name}">It &lt;{name}&gt;.</a>' in shown for name in ("holds", "fails"))
+        assert "&lt;fair, fails&gt;" in shown and "fair, holds" not in shown
+    assert "fairness" not in claims_table(claims[:1])
+
+    page = Report(title="Toy", table=pd.DataFrame(), claims=claims).save(tmp_path).read_text("utf-8")
+    assert "fair, fails" in page and "href" not in page  # that page has none of the notebook's figures
+    assert Report.load(tmp_path).claims == claims
 
 
 def test_the_released_format_has_claims_without_marks():

@@ -22,11 +22,19 @@ import json, os, pathlib
 
 claim = dict(id="c", statement="a <b> c", source="Paper, 2", rule="r", published="0.9")
 claim |= dict(ours=f"{shadows} on {dataset}", status="reproduced" if shadows > 4 else "inconclusive")
+claim["figure"] = "gap"
 results = dict(format=1, title="T", verdict=None, parameters={}, provenance={}, claims=[claim], table=[])
+results["summary"] = f"Of {dataset}, <i>much</i> is left."
 pathlib.Path(os.environ["ULIB_OUT"], "results.json").write_text(json.dumps(results))
 pathlib.Path(os.environ["ULIB_OUT"], "evidence").mkdir()
 pathlib.Path(os.environ["ULIB_OUT"], "evidence", f"{dataset}.npz").touch()
 print(os.path.join(os.environ["ULIB_CACHE"], "store"))"""
+
+# What `show(figure, "Read it so.", name=..., finding=...)` would display.
+SHOW = """\
+about = dict(name="{0}", finding=f"The {0} on {{dataset}} is <1.")
+display({{"text/html": "<p id='{0}'></p>"}}, metadata={{"ulib": about}}, raw=True)
+display({{"text/html": f"<p>{0} of {{dataset}}</p>", "text/plain": "Read it so."}}, raw=True)"""
 
 
 class Ending(NamedTuple):
@@ -79,12 +87,15 @@ def toy_book(tmp_path, monkeypatch, write_study):
         shutil.copy(real / name, book)
     shutil.copytree(real / "_ext", book / "_ext")
     (book / "index.md").write_text(
-        "# Front\n\n[Go](../notebooks/ruli_games.ipynb)\n\n```{include} _claims.md\n```\n"
+        "# Front\n\n```{include} _findings.md\n```\n\n[Go](../notebooks/ruli_games.ipynb)\n\n"
+        "```{include} _claims.md\n```\n"
     )
+    (book / "findings.toml").write_text('findings = ["ruli_games#gap", "ruli_text#gap", "ruli_games#absent"]')
     for part in yaml.safe_load((book / "_toc.yml").read_text())["parts"]:
         for name in (entry["file"] for entry in part["chapters"]):
             if name in catalog.STUDIES:
                 cells = [("print(shadows, 'models')", "plan"), PUBLISH, ("6 * 7", "solution", "hide-cell")]
+                cells[1:1] = [(SHOW.format("toy"), "shared", "lesson"), (SHOW.format("gap"), "shared")]
                 write_study(root / "notebooks" / f"{name}.ipynb", *cells)
             else:
                 (book / f"{name}.md").write_text(f"# {name}\n")

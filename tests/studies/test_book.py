@@ -6,9 +6,10 @@ from urllib.parse import unquote
 
 import nbformat
 import pytest
+from bs4 import BeautifulSoup
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from ulib.studies import book, catalog, edition, render, run
+from ulib.studies import book, catalog, edition, overview, render, run
 
 
 @pytest.fixture
@@ -16,8 +17,8 @@ def rendered(monkeypatch):
     """What would have been rendered, for tests that need no pages."""
     shown = {}
 
-    def remember(outcomes, published, current, site):
-        shown.update({outcome.chapter.name: outcome for outcome in outcomes})
+    def remember(published, current, site):
+        shown.update({outcome.chapter.name: outcome for outcome in published + current})
         return site / "index.html"
 
     monkeypatch.setattr(render, "render", remember)
@@ -55,13 +56,13 @@ def test_the_edition_is_stored_clean_and_stands_beside_a_new_run(toy_book, ulib,
     assert "no run" in rendered["ruli_text"].warning
 
     outcomes = [edition.stored(chapter) for chapter in book.choose("laptop", ["ruli_games"])]
-    table = render.claims_page(outcomes, outcomes[:1])
+    table = overview.claims_page(outcomes, outcomes[:1])
     cells = [re.sub(r"<.*?>|\s+", " ", cell).split() for cell in re.findall("<td.*?</td>", table, re.S)]
     assert [" ".join(cell) for cell in cells] == [
-        "a &lt;b&gt; c Paper, 2",
-        "0.9",
-        "ten reproduced 48 on cifar10 hundred reproduced 48 on cifar100 The notebook has changed since.",
-        "ten reproduced 48 on cifar10",
+        "a &lt;b&gt; c Paper, 2: rule and figures Rule. r Edition, ten. 48 on cifar10 Published: 0.9 "
+        "Edition, hundred. 48 on cifar100 Published: 0.9 This run, ten. 48 on cifar10 Published: 0.9",
+        "reproduced ten reproduced hundred The notebook has changed since.",
+        "reproduced ten",
     ]
 
 
@@ -81,24 +82,27 @@ def test_a_claim_is_contradicted_if_any_run_contradicts_it(toy_book):
 
     def run(**statuses):
         claims = [
-            {"id": name, "statement": name, "ours": "1", "status": status}
+            {"id": name, "statement": name, "ours": "1", "status": status, "fairness": f"<{status}>"}
             for name, status in statuses.items()
         ]
         return [edition.Outcome(chapter, chapter.notebook, claims, published=True)]
 
     first = run(alpha="reproduced", beta="inconclusive")
-    table = render.claims_page(first, run(alpha="not_reproduced", beta="reproduced"), only_contradicted=True)
+    table = overview.claims_page(
+        first, run(alpha="not_reproduced", beta="reproduced"), only_contradicted=True
+    )
     assert "alpha" in table and "beta" not in table and table.count("ulib-status") == 2
-    assert render.claims_page(first, [], only_contradicted=True) == "<p>No run contradicts a claim.</p>\n"
+    assert "&lt;not_reproduced&gt;" in table and "&lt;reproduced&gt;" not in table
+    assert overview.claims_page(first, [], only_contradicted=True) == "<p>No run contradicts a claim.</p>\n"
 
 
 def test_the_claims_page_shows_marks_and_what_was_not_testable(toy_book):
     [chapter] = book.choose("quick", ["ruli_games"])
     claim = {"id": "a", "statement": "A", "ours": "1", "status": "not_testable", "marks": ["self-test"]}
     runs = [edition.Outcome(chapter, chapter.notebook, [claim], published=True)]
-    assert ">not testable at this scale<" in render.claims_page(runs, [])
-    assert ">self-test<" in render.claims_page(runs, [])
-    assert "self-test" not in render.claims_page(runs, [], only_contradicted=True)
+    assert ">not testable at this scale<" in overview.claims_page(runs, [])
+    assert ">self-test<" in overview.claims_page(runs, [])
+    assert "self-test" not in overview.claims_page(runs, [], only_contradicted=True)
 
 
 def test_pages_name_a_missing_extra_and_a_warning_fails_the_build(toy_book, ulib, monkeypatch):
@@ -112,7 +116,7 @@ def test_pages_name_a_missing_extra_and_a_warning_fails_the_build(toy_book, ulib
     assert "48 on cifar100" in text("_build/html/index.html")
     assert 'href="ruli_games.html"><span class="std std-doc">Go' in text("_build/html/index.html")
     page = text("_build/html/ruli_games_hundred.html")
-    assert "<title>On a hundred" in page and "Show solution" in page
+    assert "<title>On a hundred" in page and "Show solution" in text("_build/html/ruli_games.html")
     assert ulib("run", "ruli_text").status == 2
 
 
@@ -131,6 +135,60 @@ def test_the_published_book_builds_and_owns_up_to_old_and_absent_runs(toy_book, 
     assert "has no run of this chapter" in absent and "The published run" not in absent
     assert "The notebook has changed since" in front
     assert set(re.findall(r'lacks a run of <a href="(\w+)', front)) == set(catalog.STUDIES) - {"ruli_text"}
+
+
+def test_a_study_is_one_chapter_and_every_link_leads_to_its_own_runs_figure(toy_book, ulib, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(render, "render", lambda published, current, site: site)
+        assert ulib("book", "--refresh-edition", "--chapter", "ruli_games").status == 0
+
+    def pages(*arguments):
+        ending = ulib("book", *arguments)
+        assert ending.status == 0, ending.err
+        return {
+            path.stem: BeautifulSoup(text(path), "html.parser") for path in Path("_build/html").glob("*.html")
+        }
+
+    def evidence(page, selector):
+        """What stands after the anchor to which each link leads."""
+        targets = (link["href"].split(".html#") for link in built[page].select(selector))
+        return [built[name].find(id=anchor).find_next("p").text for name, anchor in targets]
+
+    built = pages("--published")
+    chapter, other = built["ruli_games"].article, built["ruli_games_hundred"].article
+    assert chapter.select_one("h1 + blockquote").text.strip() == "Abstract. Of cifar10, <i>much</i> is left."
+    assert "Of cifar100, <i>much" in other.select_one("h1 + blockquote").text
+    assert "Across datasets" in chapter.text and "toy of cifar10" in chapter.text and chapter.select(".math")
+    assert "The run" in other.text and "toy of" not in other.text and not other.select(".math, .tag_solution")
+    open_code = [one.text for one in chapter.select(".cell_input") if not one.find_parent("details")]
+    assert len(open_code) == 1 and 'name="toy"' in open_code[0]
+    assert not chapter.find(id="gap").find_parent("details")
+    both = ["gap of cifar10", "gap of cifar100"]
+    assert evidence("ruli_games", "a.ulib-status") == evidence("index", "a.ulib-status") == both
+    assert 'location.replace("ruli_games.html"' in str(built["ruli_games_ten"])
+    downloaded = catalog.read_notebook(Path("_build/html/_sources/ruli_games_hundred.ipynb"))
+    assert catalog.fingerprint(downloaded) == downloaded.metadata.ulib.fingerprint
+
+    built = pages("--chapter", "ruli_games")
+    assert evidence("index", "a.ulib-status") == [*both, "gap of digits"]
+    assert evidence("ruli_games", "a.ulib-status") == both
+    assert [one.text for one in built["index"].select(".ulib-sentence")] == ["The gap on cifar10 is <1."]
+    assert evidence("index", ".ulib-findings a") == both[:1]
+
+
+def test_no_two_runs_share_a_page(toy_book, write_study):
+    def runs(scale, *names):
+        return [edition.Outcome(one, one.notebook, []) for one in book.choose(scale, list(names))]
+
+    mine = catalog.prepare(str(write_study(toy_book / "ruli_text_edition.ipynb")), None)
+    fresh = [*runs("laptop", "ruli_games_hundred", "ruli_text"), edition.Outcome(mine, mine.notebook, [])]
+    published, current = edition.place(runs("laptop", "ruli_games", "ruli_text"), fresh)
+    assert [one.page for one in current] == ["ruli_games", "ruli_text", "ruli_text_edition"]
+    assert [one.page for one in published] == [
+        "ruli_games_ten",
+        "ruli_games_hundred_edition",
+        "ruli_text_edition_edition",
+    ]
 
 
 def test_one_failing_chapter_stops_those_beside_it(toy_book, ulib, write_study, rendered):
@@ -191,6 +249,7 @@ def test_a_readers_folder_makes_a_book(toy_book, ulib, write_study):
         and "nearby" in added
         and Path("_build/html", unquote(re.search('src="(_images.*?)"', added)[1])).exists()
     )
+    assert "Show code" in edited and "Show code" not in added
     assert "77 on digits" in front and "Your chapters" in front and "my%20notes.html" in front
 
 

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from ulib.report import Report
-from ulib.studies.catalog import read_notebook
+from ulib.studies.catalog import fingerprint, read_notebook
 
 STUDY = """\
 import os, sys, time
@@ -140,6 +140,34 @@ def test_bad_input_stops_before_any_work(ulib, write_study, arguments, message):
     ending = ulib("run", *arguments)
     assert ending.status == 2 and message in ending.err and "Traceback" not in ending.err
     assert sorted(file.name for file in Path().iterdir()) == ["text.ipynb", "toy.ipynb"]
+
+
+def test_the_summary_stands_under_the_title_and_is_no_part_of_the_source(ulib, write_study):
+    publishes = """\
+import json, os
+summary = f"{shadows} <b>models</b> cost $a$ or *more*."
+results = dict(format=1, parameters={}, provenance={}, claims=[], summary=summary)
+json.dump(results, open(os.environ["ULIB_OUT"] + "/results.json", "w"))"""
+    source = read_notebook(write_study(Path("toy.ipynb"), publishes))
+    assert ulib("run", "toy.ipynb", "--out", "first").status == 0
+    assert ulib("run", "first/toy.ipynb", "-p", "shadows", 9, "--out", "second").status == 0
+    first, second = (read_notebook(Path(out, "toy.ipynb")) for out in ("first", "second"))
+
+    assert fingerprint(first) == fingerprint(source) != fingerprint(second)
+    assert second.cells[0].source == "# Toy study" and second.cells[1].metadata.tags == ["abstract"]
+    assert len(second.cells) == len(first.cells) == len(source.cells) + 2
+    page = Path("second/report.html").read_text(encoding="utf-8").partition("</html>")[0]
+    assert re.search(r"</h1>.* 9 &lt;b&gt;models&lt;/b&gt; cost \$a\$ or \*more\*\..*<h2>The run", page, re.S)
+    assert page.count("Abstract") == 1
+
+
+def test_a_refused_parameter_is_one_line_and_stops_a_whole_sweep(ulib, write_study):
+    check = "from ulib.report import check_ranges\ncheck_ranges(globals(), shadows=(3, 12))"
+    write_study("toy.ipynb", check, ("", "plan"), "open('worked', 'w')")
+    refusal = "Parameter 'shadows' must be at least 3 and at most 12, not 13.\n"
+    assert ulib("run", "toy.ipynb", "-p", "shadows", 13)[::2] == (2, f"Error: toy: {refusal}")
+    assert ulib("run", "toy.ipynb", "--sweep", "shadows", "3,13")[::2] == (2, f"Error: shadows=13: {refusal}")
+    assert not Path("worked").exists()
 
 
 def test_a_dry_run_ends_at_the_plan(ulib, write_study):

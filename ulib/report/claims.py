@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from ulib.report.display import listed
+from ulib.report.display import linked, listed
 from ulib.report.intervals import Estimate
 
 STATUSES = {
@@ -56,9 +56,15 @@ class Claim:
         """The status in words, with the marks."""
         return STATUSES[self.status] + f" ({', '.join(self.marks)})" * bool(self.marks)
 
+    @property
+    def _defence(self) -> str:
+        """`fairness`, where the status calls for it."""
+        return self.fairness * (self.status == "not_reproduced")
+
     def _repr_html_(self) -> str:
-        statement, ours = html.escape(self.statement), html.escape(self.ours)
-        return f"<p>Claim: <em>{statement}</em> <b>{self.outcome.capitalize()}</b>: {ours}.</p>"
+        statement = linked(self.statement, self.figure)
+        rest = html.escape(f"{self.ours}. {self._defence}".strip())
+        return f"<p>Claim: <em>{statement}</em> <b>{self.outcome.capitalize()}</b>: {rest}</p>"
 
 
 def judge(
@@ -128,7 +134,9 @@ class Claims(list[Claim]):
 
 
 def claims_table(claims: Iterable[Claim]) -> pd.DataFrame:
-    """The claims as a table for reading."""
-    columns = ["statement", "rule", "published", "ours", "status"]
-    table = pd.DataFrame([asdict(claim) | {"status": claim.outcome} for claim in claims], columns=columns)
-    return table.dropna(axis="columns", how="all").fillna("–")
+    """The claims as a table for reading. Under `show`, each statement links to its figure."""
+    claims, columns = list(claims), ["statement", "rule", "published", "ours", "status", "fairness"]
+    rows = [asdict(claim) | {"status": claim.outcome, "fairness": claim._defence or None} for claim in claims]
+    table = pd.DataFrame(rows, columns=columns).dropna(axis="columns", how="all").fillna("–")
+    table.attrs["figures"] = {row: claim.figure for row, claim in enumerate(claims)}
+    return table

@@ -158,13 +158,35 @@ def png(figure: Figure) -> str:
     return base64.b64encode(small.getvalue()).decode()
 
 
+def linked(text: str, anchor: str) -> str:
+    """`text` as HTML, which leads to the `anchor` on this page if there is one."""
+    return f'<a href="#{html.escape(anchor)}">{html.escape(text)}</a>' if anchor else html.escape(text)
+
+
 def table_html(table: pd.DataFrame) -> str:
     """An escaped HTML table that scrolls sideways on a narrow screen."""
     named_index = any(name is not None for name in table.index.names)
     shown = table.reset_index() if named_index else table
     with pd.option_context("display.max_colwidth", None):
         body = shown.to_html(index=False, border=0, na_rep="–", float_format="{:.4g}".format, justify="left")
+    if "figures" in table.attrs and "statement" in table:
+        body = _claims_html(table)
     return f'<div class="ulib-table" style="overflow-x:auto">{body}</div>'
+
+
+def _claims_html(table: pd.DataFrame) -> str:
+    """A claim's fairness is too long for a column, so it gets a row under the claim's."""
+    columns = [name for name in table if name != "fairness"]
+    rows = ["".join(f"<th>{html.escape(str(name))}</th>" for name in columns)]
+    for key, row in table.iterrows():
+        anchor = {"statement": table.attrs["figures"].get(key, "")}
+        rows.append("".join(f"<td>{linked(str(row[name]), anchor.get(name, ''))}</td>" for name in columns))
+        if (fairness := row.get("fairness", "–")) != "–":
+            rows.append(
+                f'<td colspan="{len(columns)}"><b>Was the test fair?</b> {html.escape(fairness)}</td>'
+            )
+    header, *body = (f"<tr>{row}</tr>" for row in rows)
+    return f'<table class="dataframe"><thead>{header}</thead><tbody>{"".join(body)}</tbody></table>'
 
 
 def show(item: Figure | pd.DataFrame, caption: str, *, name: str = "", finding: str = "") -> None:

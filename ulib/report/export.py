@@ -35,6 +35,10 @@ def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*|<&~$]|(?<![^\W_])_|_(?![^\W_])|\](?=\()", r"\\\g<0>", " ".join(text.split()))
 
 
+def abstract(summary: str) -> str:
+    return f"> **Abstract.** {markdown_text(summary)}" if summary else ""
+
+
 def markdown_table(table: pd.DataFrame) -> str:
     header, *rows = ([markdown_text(cell) for cell in row] for row in _cells(table))
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))

@@ -1,10 +1,15 @@
 """What a study is about to compute, whether its parameters allow it, and how long it should take."""
 
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
 from ulib.errors import UlibError, unknown
 from ulib.report.display import say
+
+
+class ParameterError(UlibError):
+    """A value that a notebook refuses. The fault is in no cell, so the command line names none."""
 
 
 class Work(NamedTuple):
@@ -26,14 +31,14 @@ def check_ranges(values: Mapping[str, Any], /, **allowed: tuple[Any, Any] | list
         for value in values[name] if isinstance(values[name], list | tuple) else [values[name]]:
             if isinstance(limits, list):
                 if value not in limits:
-                    raise unknown(f"value of {name}", str(value), map(str, limits))
+                    raise ParameterError(str(unknown(f"value of {name}", str(value), limits)))
                 continue
             least, most = limits
-            if not ((least is None or value >= least) and (most is None or value <= most)):
-                ends = [
-                    f"at {end} {at:g}" for end, at in (("least", least), ("most", most)) if at is not None
-                ]
-                raise UlibError(f"Parameter {name!r} must be {' and '.join(ends)}, not {value}.")
+            number = isinstance(value, Real)
+            if not (number and (least is None or value >= least) and (most is None or value <= most)):
+                ends = {"least": least, "most": most}
+                within = " and ".join(f"at {end} {at:g}" for end, at in ends.items() if at is not None)
+                raise ParameterError(f"Parameter {name!r} must be {within}, not {value}.")
 
 
 def plan(work: Iterable[Work], *, workers: int = 1) -> None:

@@ -6,7 +6,7 @@ import os
 import platform
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -23,7 +23,7 @@ from ulib.files import write_atomically
 from ulib.report import filing
 from ulib.report.claims import Claim, claims_table
 from ulib.report.display import png, styled, table_html
-from ulib.report.export import export
+from ulib.report.export import abstract, export
 from ulib.report.folder import clear_report
 from ulib.report.verdict import PASS
 
@@ -172,7 +172,8 @@ class Report:
         return self._html(page=False)
 
     def _tables(self) -> dict[str, pd.DataFrame]:
-        return ({"Claims": claims_table(self.claims)} if self.claims else {}) | self.details
+        claims = [replace(claim, figure="") for claim in self.claims]  # their figures are the notebook's
+        return ({"Claims": claims_table(claims)} if claims else {}) | self.details
 
     def _html(self, page: bool) -> str:
         templates = Environment(loader=PackageLoader("ulib.report", "."), autoescape=True)
@@ -192,13 +193,20 @@ class Report:
 def publish(report: Report, *, files: Mapping[str, Any] | None = None) -> None:
     """End a study. Under `ulib run` and `ulib book` this saves its results; elsewhere use `report.save`.
 
+    The report's `summary` becomes the abstract under the title. In Jupyter it is displayed here.
+
     Args:
         files: More things with a `save(path)` method, such as `Evidence`, by their path in the run's folder.
     """
+    from IPython import get_ipython
+    from IPython.display import display
+
     if folder := os.environ.get("ULIB_OUT"):
         for name, item in (files or {}).items():
             item.save(Path(folder, name))
         report.save(folder)
+    elif report.summary and get_ipython():
+        display({"text/markdown": abstract(report.summary), "text/plain": report.summary}, raw=True)
     if folder := os.environ.get("ULIB_EXPORT"):
         report.export(Path(folder, "report"))
 

@@ -59,15 +59,14 @@ def build(
             fresh[chapter.name] = edition.read_run(chapter, out / "chapters" / chapter.name)
             if refresh:
                 edition.store(chapter, out / "chapters" / chapter.name)
-    published = [edition.stored(chapter) for chapter in whole_edition]
-    current = [] if refresh else list(fresh.values())
+    stored = [edition.stored(chapter) for chapter in whole_edition]
+    published, current = edition.place(stored, [] if refresh else list(fresh.values()))
     rerun = {outcome.chapter.study for outcome in current}
-    shown = current + [outcome for outcome in published if outcome.chapter.study not in rerun]
-    for outcome in shown:
+    for outcome in current + [one for one in published if one.chapter.study not in rerun]:
         if outcome.warning:
             tell(f"{outcome.chapter.name}: {outcome.warning}")
     tell("Rendering the pages")
-    return render.render(shown, published, current, out / "html")
+    return render.render(published, current, out / "html")
 
 
 def _lack(chapter: Chapter) -> str:

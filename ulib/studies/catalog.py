@@ -13,6 +13,7 @@ import nbformat
 from nbformat import NotebookNode
 
 from ulib.errors import UlibError, require, unknown
+from ulib.studies.abstract import title_cell, without_abstract
 from ulib.studies.parameters import declared, fill, values
 
 STUDIES = (
@@ -54,7 +55,7 @@ class Chapter:
 
 def fingerprint(notebook: NotebookNode) -> str:
     """Changes when the text, the code or a parameter does."""
-    cells = [[cell.cell_type, cell.source] for cell in notebook.cells]
+    cells = [[cell.cell_type, cell.source] for cell in without_abstract(notebook).cells]
     return hashlib.sha256(json.dumps(cells).encode()).hexdigest()
 
 
@@ -69,7 +70,7 @@ def prepare(
 ) -> Chapter:
     """A study's name or a notebook's path, with a scale's values and then `changes` filled in."""
     source = _locate(study)
-    name, notebook = source.stem, read_notebook(source)
+    name, notebook = source.stem, without_abstract(read_notebook(source))
     if scale is None and study in STUDIES:
         scale = "quick"
     settings = _settings(name, scale) if scale else {}
@@ -122,17 +123,12 @@ def read_notebook(path: Path) -> NotebookNode:
 
 
 def title(notebook: NotebookNode) -> str:
-    cell = _title_cell(notebook)
+    cell = title_cell(notebook)
     return cell.source.partition("\n")[0].removeprefix("# ").strip() if cell else ""
 
 
-def _title_cell(notebook: NotebookNode) -> NotebookNode | None:
-    prose = (cell for cell in notebook.cells if cell.cell_type == "markdown")
-    return next((cell for cell in prose if cell.source.startswith("# ")), None)
-
-
 def _retitle(notebook: NotebookNode, text: str | None) -> None:
-    if text and (cell := _title_cell(notebook)):
+    if text and (cell := title_cell(notebook)):
         cell.source = f"# {text}\n" + cell.source.partition("\n")[2]
 
 

@@ -7,7 +7,9 @@ import re
 import shutil
 import sys
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from ulib.errors import UlibError
 from ulib.files import cache_folder, write_atomically
 from ulib.report.folder import report_files
 from ulib.studies import catalog
-from ulib.studies.catalog import Chapter, read_notebook
+from ulib.studies.catalog import Chapter, read_notebook, title
 from ulib.studies.parameters import tagged, values
 
 SCALE = "laptop"
@@ -34,6 +36,39 @@ class Outcome:
     claims: list[dict[str, Any]]
     published: bool = False
     warning: str = ""
+    summary: str = ""
+    page: str = ""
+
+    @property
+    def dataset(self) -> str:
+        """What tells it from the study's other runs, as its title spells that. Empty if there are none."""
+        variant = self.chapter.name.removeprefix(self.chapter.study).strip("_")
+        _, on, spelt = title(self.chapter.notebook).rpartition(" on ")
+        return spelt if variant and on else variant
+
+
+def place(published: list[Outcome], current: list[Outcome]) -> tuple[list[Outcome], list[Outcome]]:
+    """Give each run a page. A study's first, of this build if it has any, is its chapter and has its name."""
+    runs, pages = [*current, *published], list[str]()
+    taken = {one.chapter.study for one in runs}
+    for one in runs:
+        page = one.chapter.name if one.chapter.study in pages else one.chapter.study
+        while page in taken and one.chapter.study in pages:
+            page += "_edition"
+        pages.append(page)
+        taken |= {page, one.chapter.name}
+    placed = [replace(one, page=page) for one, page in zip(runs, pages, strict=True)]
+    return placed[len(current) :], placed[: len(current)]
+
+
+def anchors(cells: Iterable[NotebookNode]) -> dict[str, dict[str, Any]]:
+    """What `show` displayed under each name: its `finding`, and the figure or table by media type."""
+    return {
+        lead.metadata["ulib"]["name"]: {**lead.metadata["ulib"], **item.get("data", {})}
+        for cell in cells
+        for lead, item in pairwise(cell.get("outputs", []))
+        if lead.get("metadata", {}).get("ulib", {}).get("name")
+    }
 
 
 def folder() -> Path:
@@ -42,10 +77,11 @@ def folder() -> Path:
 
 def read_run(chapter: Chapter, run: Path, *, published: bool = False) -> Outcome:
     notebook = read_notebook(run / f"{chapter.study}.ipynb")
-    claims = json.loads((run / "results.json").read_bytes())["claims"]
+    results = json.loads((run / "results.json").read_bytes())
     changed = notebook.metadata.get("ulib", {}).get("fingerprint") != catalog.fingerprint(chapter.notebook)
     warning = "Its notebook or parameters have changed since this run, so a rerun may differ."
-    return Outcome(chapter, notebook, claims, published, warning if changed else "")
+    summary = results.get("summary", "")
+    return Outcome(chapter, notebook, results["claims"], published, warning if changed else "", summary)
 
 
 def stored(chapter: Chapter) -> Outcome:

@@ -22,6 +22,7 @@ from nbformat import NotebookNode
 
 from ulib.errors import UlibError
 from ulib.files import write_atomically
+from ulib.report.planning import ParameterError
 from ulib.report.progress import bar
 from ulib.studies.kernel import stop
 
@@ -119,6 +120,8 @@ class _Run:
         error = execute_reply["content"]
         if "raises-exception" in cell.metadata.tags:
             return
+        if error["ename"] == ParameterError.__name__:
+            raise UlibError(f"{self.name}: {error['evalue']}")
         if error["ename"] == "UlibError":
             raise self.failure(error["evalue"])
         # IPython gives no traceback for its own errors, such as an unknown magic.

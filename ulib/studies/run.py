@@ -1,5 +1,6 @@
 """One run of a study, and the three files that it leaves."""
 
+import copy
 import json
 import platform
 import tempfile
@@ -16,6 +17,7 @@ import ulib
 from ulib.errors import UlibError
 from ulib.files import check_writable, write_atomically
 from ulib.report.folder import report_files
+from ulib.studies.abstract import with_abstract
 from ulib.studies.catalog import Chapter, fingerprint, read_notebook, require_extra, title
 from ulib.studies.execute import execute
 from ulib.studies.page import page
@@ -54,21 +56,28 @@ def run(
         results = _results(chapter, Path(folder, "results.json"), [executed.name, *further], seconds)
         for name in further:
             write_atomically(out / name, Path(folder, name).read_bytes())
+    notebook = with_abstract(notebook, json.loads(results).get("summary", ""))
+    write_atomically(executed, (nbformat.writes(notebook) + "\n").encode())
     write_atomically(out / "report.html", page(notebook, chapter.name).encode())
     write_atomically(out / "results.json", results.encode())
 
 
 def dry_run(chapter: Chapter, environment: Mapping[str, str]) -> str:
     """What the cell tagged `plan` shows: the work ahead, and its estimated time."""
-    require_extra(chapter.study)
-    notebook = chapter.notebook
-    plans = tagged(notebook, "plan")
+    plans = tagged(chapter.notebook, "plan")
     if not plans:
         raise UlibError(f"{chapter.name} has no cell tagged 'plan', so a dry run has nothing to show.")
-    del notebook.cells[notebook.cells.index(plans[0]) + 1 :]
-    plan = execute(notebook, chapter.name, {**environment, "ULIB_OUT": ""}, None).cells[-1]
+    plan = _run_up_to(plans[0], chapter, environment)
     shown = [one.get("text") or one.get("data", {}).get("text/plain", "") for one in plan.outputs]
     return "\n".join(text.rstrip() for text in shown)
+
+
+def check(chapter: Chapter, environment: Mapping[str, str]) -> None:
+    """Run no further than the notebook's own check of its parameters, if it has one before its plan."""
+    cells, plans = chapter.notebook.cells, tagged(chapter.notebook, "plan")
+    early = cells[: cells.index(plans[0]) + 1] if plans else []
+    if checks := [cell for cell in early if cell.cell_type == "code" and "check_ranges(" in cell.source]:
+        _run_up_to(checks[-1], chapter, environment)
 
 
 def clear(out: Path, keep: Collection[Path] = ()) -> None:
@@ -99,6 +108,13 @@ def is_finished(chapter: Chapter, out: Path, *, export: bool) -> bool:
     whole = executed in files and all(file.exists() for file in files)
     same = whole and fingerprint(read_notebook(executed)) == fingerprint(chapter.notebook)
     return same and (not export or (out / "export").exists())
+
+
+def _run_up_to(cell: NotebookNode, chapter: Chapter, environment: Mapping[str, str]) -> NotebookNode:
+    require_extra(chapter.study)
+    notebook = copy.deepcopy(chapter.notebook)
+    del notebook.cells[notebook.cells.index(cell) + 1 :]
+    return execute(notebook, chapter.name, {**environment, "ULIB_OUT": ""}, None).cells[-1]
 
 
 def _stamp(notebook: NotebookNode, study: str) -> dict[str, str | None]:

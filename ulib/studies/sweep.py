@@ -49,6 +49,8 @@ def sweep(
         folders.append(out / "sweep" / re.sub(r"[^-=.\w]+|\.$", "_", f"{number}-{one.name}"[:60]))
         if stopped and run.is_finished(one, folders[-1], export=export):
             kept.append(folders[-1])
+    for one in [one for one, folder in zip(runs, folders, strict=True) if folder not in kept][1:]:
+        run.check(one, environment)  # the first checks itself as it starts
     run.clear(out, keep=kept)
     for number, (one, folder) in enumerate(zip(runs, folders, strict=True), start=1):
         if folder in kept:
