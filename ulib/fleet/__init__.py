@@ -10,6 +10,7 @@ from ulib.fleet.models.driving import Episodes, Scenario, drive, driving_policy
 from ulib.fleet.models.pretrained import Backbone
 from ulib.fleet.models.text import LanguageModel, TextRecipe, read_span
 from ulib.fleet.models.vision import model_factory
+from ulib.fleet.muon import MuonRecipe
 from ulib.fleet.seeds import derive_seed
 from ulib.fleet.training import Recipe
 
@@ -22,6 +23,7 @@ __all__ = [
     "LanguageModel",
     "Loader",
     "Method",
+    "MuonRecipe",
     "Recipe",
     "Scenario",
     "Shadow",

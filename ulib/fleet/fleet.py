@@ -184,8 +184,8 @@ class Fleet:
 
     def _stack_for(self, method: Method | None) -> int:
         # Only a recipe is known to suit a stack, and to leave the layers as they were.
-        stacks = method is None or (method.builtin and method.stacks)
-        return self.stack if stacks and isinstance(self._setup.train, Recipe) else 1
+        stacks, train = method is None or (method.builtin and method.stacks), self._setup.train
+        return self.stack if stacks and isinstance(train, Recipe) and train.stacks else 1
 
     def _method_key(self, method: Method | None, query: Query) -> Fingerprint:
         what = method and (method.function, sorted(method.settings.items()), method.stream)

@@ -35,8 +35,12 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def _precision(model: nn.Module, device: torch.device) -> AbstractContextManager[object]:
     """bfloat16 rounds inputs to 8 bits, which loses a column of years, so a model must ask for it."""
-    asked = any(getattr(layer, "mixed_precision", False) is True for layer in model.modules())
-    return torch.autocast(device.type, torch.bfloat16) if asked and has_bfloat16(device) else nullcontext()
+    on_cpu = device.type == "cpu"  # where it pays only for wide layers, and only with instructions for it
+    wish = "cpu_bfloat16" if on_cpu else "mixed_precision"
+    if not any(getattr(layer, wish, False) is True for layer in model.modules()):
+        return nullcontext()
+    able = torch.cpu.get_capabilities().get("avx512_bf16") if on_cpu else has_bfloat16(device)
+    return torch.autocast(device.type, torch.bfloat16) if able else nullcontext()
 
 
 def descend(
@@ -105,6 +109,7 @@ class Recipe:
     epochs: int
     lr: float = 0.1
     weight_decay: float = 5e-4
+    stacks = True  # whether each weight's update is independent of the other models'
 
     def __post_init__(self) -> None:
         if self.epochs < 1 or not self.lr > 0:

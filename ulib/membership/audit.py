@@ -35,6 +35,7 @@ def audit(
     epochs: int | None = None,
     lr: float | None = None,
     batch_size: int = 64,
+    augment: bool = False,
     forget: Any = None,
     forget_class: object = None,
     canaries: int | None = None,
@@ -81,6 +82,7 @@ def audit(
         epochs: By default about 600 steps, in 10 to 100 epochs. Passed on to a `train` that declares it.
         lr: By default 0.01, or 0.001 above half a million parameters. Passed on like `epochs`.
         batch_size: Of every loader.
+        augment: Shift and flip images while training and unlearning.
         forget: A share of the training set, up to 0.5, or the indices or mask of the examples to forget. By
             default each model forgets up to a fifth of its training set and 400 examples; with `trainings`,
             up to 29% and 600.
@@ -90,8 +92,8 @@ def audit(
         stop_early: With `trainings`, False spends them all, for the narrowest intervals.
         compare: More methods to show beside yours. Built-ins have their authors' settings, unless tuned.
         search: Where to tune the function's keyword settings: `{"lr": (1e-4, 0.1), "epochs": [1, 3]}`.
-        trials: Tuning trials for each method, `compare` included. By default 12 if your function has a search
-            space, else none.
+        trials: Tuning trials for each method, `compare` included, for the least leak within 3 points of
+            accuracy. By default 12 if your function has a search space, else none.
         group: Whose each row is: a column's name, which the model never sees, or an array. A person is then
             trained on, forgotten and counted whole.
         tokenizer: For a language model that comes without one: a tokenizer, a folder or a hub name.
@@ -134,6 +136,7 @@ def audit(
         epochs=epochs,
         lr=lr,
         batch_size=batch_size,
+        augment=augment,
         clean_start=clean_start,
         cache_key=cache_key,
         tokenizer=tokenizer,

@@ -66,6 +66,7 @@ class NetworkTask(Task):
             self._training(rows)[0],
             validation=validation,
             batch_size=self.options.batch_size,
+            augment=self.options.augment,
             stack=None if stack else 1,
             compute=compute,
             cache_key=self.options.cache_key,

@@ -28,6 +28,7 @@ class Options:
     epochs: int | None = None
     lr: float | None = None
     batch_size: int = 64
+    augment: bool = False
     classes: Sequence[Any] | None = None
     clean_start: bool = False
     cache_key: Any = None
@@ -111,6 +112,8 @@ class Task:
 
     def fleet(self, rows: int, validation: np.ndarray, compute: Compute, *, stack: bool = True) -> Any:
         """What trains and unlearns this task's models, each on about `rows` examples."""
+        if self.options.augment:
+            raise UlibError("augment is for PyTorch models of images. Turn it off, or augment inside `fit`.")
         return self.reuse.follow(PlainFleet(self, validation, compute))
 
     def reader(self, *, views: int = 0) -> Any:

@@ -1,10 +1,12 @@
-"""Image classifiers: an MLP, a small CNN and the CIFAR ResNet-18."""
+"""Image classifiers: an MLP, a small CNN, a CNN worth deploying and the CIFAR ResNet-18."""
 
 import inspect
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
 from ulib.data.dataset import Dataset
@@ -39,6 +41,30 @@ def _needs_default_layout(x: Tensor) -> bool:
     return x.is_mps
 
 
+class Whitening(nn.Module):
+    """Each 2×2 patch as standardised sums and differences of its pixels and colours, with both signs.
+
+    In photographs these are close to the patch's principal components, and they need no data to find.
+    """
+
+    cpu_bfloat16 = True  # of every model that has this layer
+    filters: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        basis = torch.kron(_cosines(channels), torch.kron(_cosines(2), _cosines(2))).view(-1, channels, 2, 2)
+        self.register_buffer("filters", torch.cat([basis, -basis]), persistent=False)
+        self.norm = nn.BatchNorm2d(8 * channels, eps=5e-4, affine=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(torch.conv2d(x, self.filters, stride=2)).relu_()
+
+
+def _cosines(size: int) -> Tensor:
+    waves = (torch.outer(torch.arange(size), torch.arange(size) + 0.5) * math.pi / size).cos()
+    return waves / waves.norm(dim=1, keepdim=True)
+
+
 class Residual(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
@@ -71,6 +97,21 @@ def cnn(shape: Shape, classes: int, width: int = 16) -> nn.Sequential:
     return nn.Sequential(*layers, FlattenPixels(), nn.Linear(features, classes))
 
 
+def fast_cnn(shape: Shape, classes: int, width: int = 48) -> nn.Sequential:
+    """Four convolutions that start near the identity, after airbench (Jordan, 2024), for `MuonRecipe`."""
+    if len(shape) != 3 or min(shape[1:]) < 8:
+        raise UlibError(f"fast_cnn needs images of at least 8×8 pixels, not inputs of {shape}. Use mlp.")
+    layers: list[nn.Module] = [ChannelsLast(), Whitening(shape[0])]
+    widths = [8 * shape[0], width, width, 8 * width // 3, 8 * width // 3]
+    for depth, (inputs, outputs) in enumerate(pairwise(widths)):
+        convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+        nn.init.dirac_(convolution.weight[:inputs])
+        pool = [] if depth % 2 else [nn.MaxPool2d(2)]
+        layers += [convolution, *pool, nn.BatchNorm2d(outputs, momentum=0.3), nn.ReLU(inplace=True)]
+    whole = nn.MaxPool2d((shape[1] // 8, shape[2] // 8))
+    return nn.Sequential(*layers, whole, FlattenPixels(), nn.Linear(widths[-1], classes))
+
+
 def resnet18(shape: Shape, classes: int, width: int = 64) -> nn.Sequential:
     layers = [ChannelsLast(), *_normed(shape[0], width, 3, 1), nn.ReLU()]
     for stage in range(4):
@@ -79,13 +120,14 @@ def resnet18(shape: Shape, classes: int, width: int = 64) -> nn.Sequential:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8 * width, classes))
 
 
-_MODELS = {"mlp": mlp, "cnn": cnn, "resnet18": resnet18}
+_MODELS = {"mlp": mlp, "cnn": cnn, "fast_cnn": fast_cnn, "resnet18": resnet18}
 
 
 def model_factory(name: str, data: Dataset, *, width: int | None = None) -> Callable[[], nn.Module]:
-    """A function that builds a fresh `mlp`, `cnn` or `resnet18` for `data`, or your own `module:factory`.
+    """A function that builds a fresh `mlp`, `cnn`, `fast_cnn` or `resnet18` for `data`.
 
-    Your factory is given `shape` (of one input) and `classes` (their number) if it declares them.
+    `name` may also be your own `module:factory`, which is given `shape` (of one input) and `classes` (their
+    number) if it declares them.
     """
     shape, classes = tuple(data.x.shape[1:]), len(data.classes)
     if ":" in name:
