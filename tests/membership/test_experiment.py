@@ -9,6 +9,7 @@ from ulib.data import load_images
 from ulib.fleet import Fleet, Recipe, model_factory
 from ulib.fleet.readings import margin
 from ulib.membership import FORGET, OUT, RETAIN, Experiment, Games, Schedule, forget_in_rounds, play, tune
+from ulib.membership.design.tuning import Score, search
 from ulib.unlearning import method
 
 
@@ -101,9 +102,9 @@ def test_tuning_avoids_settings_that_wreck_or_diverge():
     tuning = tune(experiment, [scale, "identity"], trials=9)
     assert [dict(found.settings) for found in tuning.methods] == [{"factor": 1.0}, {}]
     assert len(tuning.trials) == 9
-    assert tuning.trials["cost"].to_numpy() == pytest.approx(
-        (tuning.trials["attack_gap"] + 1 - tuning.trials["accuracy"]).fillna(np.inf).to_numpy()
-    )
+    factor = tuning.trials["settings"].str["factor"]
+    assert (tuning.trials["accuracy_lost"][factor == 1] == 0).all()
+    assert (tuning.trials["accuracy_lost"][factor == -1] > 0.5).all()
     assert tune(experiment, [scale], trials=0).methods[0].settings == {}
 
 
@@ -134,19 +135,29 @@ def test_games_play_on_a_part_and_say_where_a_method_diverged(memorising):
     assert table.to_numpy().tolist() == [["identity", "some", "ok"], ["explode", "some", "diverged"]]
 
 
-def test_tuning_does_not_buy_privacy_with_a_ruined_model(monkeypatch):
-    def scale(model, retain, forget, validation, *, factor=1.0):
-        model[-1].weight.data *= factor
+@pytest.mark.parametrize(
+    ("trials", "best"),
+    [
+        ([(0.3, 0.80), (0.1, 0.775), (0.0, 0.76), (0.2, 0.85)], 1),  # no gap buys a fourth point
+        ([(0.0, 0.10), (0.3, 0.70), (0.1, 0.60)], 1),  # all lose too much
+    ],
+)
+def test_tuning_takes_the_least_leak_within_three_points(trials, best):
+    scores = (Score.of(gap, accuracy, before=0.8) for gap, accuracy in trials)
+    found = search([method("finetune")], lambda _: [next(scores)], trials=len(trials), seed=0)
+    assert found.trials["chosen"].tolist() == [number == best for number in range(len(trials))]
+    assert found.methods[0].settings == found.trials["settings"][best]
 
-    def weak_and_leaky(outcome, cost):
-        gap, accuracy = (0.4, 0.2) if outcome.method.settings.get("factor", 1) else (0.0, 0.01)
-        return {"attack_gap": gap, "accuracy": accuracy, "cost": gap + 1 - accuracy}
 
-    monkeypatch.setattr("ulib.membership.design.tuning._scores", weak_and_leaky)
-    scale.search_space = {"factor": [0.0]}
-    tuning = tune(build(load_images("digits"), 3, 1), [scale], trials=2)
-    assert tuning.trials["cost"].idxmin() == 1
-    assert (tuning.trials["chosen"].tolist(), tuning.methods[0].settings) == ([True, False], {})
+def test_tuning_can_rehearse_many_small_requests():
+    served = []
+
+    def spy(model, retain, forget, validation, *, factor=1):
+        served.append(forget.rows.shape[1])
+
+    spy.search_space = {"factor": [1]}
+    tune(build(load_images("digits"), 3, 1), [spy], trials=1, requests=8)
+    assert served == [5] * 8 * 3
 
 
 def test_rounds_carry_the_model_forward_and_the_attack_follows(memorising):

@@ -87,14 +87,30 @@ def test_a_class_that_is_still_known_does_not_pass():
     assert set(report.evidence.label) == {"2"}
 
 
-def test_tuning_takes_one_of_the_trainings():
+def test_tuning_takes_two_of_the_trainings():
     def flip(model, retain, forget, validation, sign=-1):
         model[2].weight.data *= sign
 
-    report = ulib.audit(network, (X, Y), flip, search={"sign": [1]}, trials=2, **TINY | {"trainings": 3})
-    assert (report.parameters["trainings"], report.parameters["settings"]) == (3, {"flip": {"sign": 1}})
-    with pytest.raises(ulib.UlibError, match="Tuning takes one training"):
+    report = ulib.audit(network, (X, Y), flip, search={"sign": [1]}, trials=2, **TINY | {"trainings": 4})
+    assert (report.parameters["trainings"], report.parameters["settings"]) == (4, {"flip": {"sign": 1}})
+    with pytest.raises(ulib.UlibError, match="Tuning takes two trainings"):
         ulib.audit(network, (X, Y), flip, search={"sign": [1]}, **TINY)
+
+
+def test_tuning_practises_on_other_targets_and_prefers_forgetting():
+    asked = []
+
+    def maybe(model, retain, forget, validation, context, exact=False):
+        asked.append(forget.rows[0].numpy())
+        return context.train(context.fresh_model(), retain) if exact else model
+
+    order = np.argsort(Y, kind="stable")
+    options = TINY | {"trainings": 4, "epochs": 30, "forget": 0.1}
+    report = ulib.audit(network, (X[order], Y[order]), maybe, search={"exact": [True]}, trials=2, **options)
+    nothing, exact = report.details["Tuning"]["attack_gap"]
+    assert nothing > 0.2 > exact
+    assert not np.isin(asked[0], report.evidence.example_id).any()
+    assert len(set(Y[order][asked[0]])) == len(set(Y))
 
 
 @pytest.mark.parametrize(

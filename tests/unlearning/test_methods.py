@@ -138,6 +138,22 @@ def test_scrub_ascents_move_away_from_the_original_on_the_forgotten_examples():
     assert departure(3) > departure(0)
 
 
+def test_scrub_ascends_in_batches_of_its_own_size(monkeypatch):
+    steps = []
+    monkeypatch.setattr(distillation, "descend", lambda model, _, batches, loss: steps.append(len(batches)))
+    apply("scrub", ascents=2, epochs=3, forget_batch_size=1)
+    assert steps == [10, 5, 10, 5, 5]
+
+
+@pytest.mark.parametrize(("classes", "passes"), [(10, [10, 40]), (11, [50])])
+def test_salun_shuffles_both_sets_together_beyond_ten_classes(monkeypatch, classes, passes):
+    sizes = []
+    monkeypatch.setattr(saliency, "descend", lambda model, _, batches: sizes.append(len(batches.dataset)))
+    data = Dataset("many", blobs().x, torch.arange(60) % classes, tuple(map(str, range(classes))))
+    apply("salun", data, factory=lambda: nn.Linear(4, classes), epochs=1)
+    assert sizes == passes
+
+
 def test_rewinding_picks_the_nearest_forget_error():
     errors = torch.tensor([[0.0, 0.3], [0.1, 0.3], [0.4, 0.3]])
     assert distillation.nearest_checkpoint(errors, torch.tensor([0.12, 0.0])).tolist() == [1, 2]

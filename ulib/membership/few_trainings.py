@@ -1,20 +1,22 @@
 """The audit of few trainings: train, look, and stop as soon as the verdict is clear."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ulib.errors import UlibError
-from ulib.fleet import Fleet, Method, Shadow
+from ulib.fleet import Method, Shadow
 from ulib.fleet.store import Arrays
 from ulib.membership.attacks.games import Attack
+from ulib.membership.attacks.pooled import pools
 from ulib.membership.design.coins import Coins, looks
 from ulib.membership.design.deal import Design
-from ulib.membership.design.experiment import Experiment
-from ulib.membership.design.tuning import tune
+from ulib.membership.design.tuning import Score, search
 from ulib.membership.evidence import Evidence
 from ulib.membership.pooled_verdict import Findings
 from ulib.membership.report.methods import diverged, side_by_side
@@ -50,13 +52,10 @@ def audit_in_few(
         task.reader(views=len(coins.targets)),
     )
     asked, rules, details = np.concatenate([coins.targets, design.test]), setting.start_rules(design.test), {}
-    if tuned := int(bool(trials) and any(method.search for method in methods)):
-        methods, details["Tuning"] = _tuned(setting, design, coins, methods, fleet, trials, trainings)
+    if tuned := 2 * (bool(trials) and any(method.search for method in methods)):
+        methods, details["Tuning"] = _tuned(setting, design, coins, methods, trials, trainings)
 
-    def observe(shadows: list[Shadow], chosen: list[Method | None]) -> list[Arrays]:
-        found = fleet.observe(shadows, chosen, asked, read)
-        return [{name: array[:, -1] for name, array in readings.items()} for readings in found]
-
+    observe = partial(_observe, fleet, asked, read)
     seen: dict[str | None, list[Arrays]] = {None: [], **{method.name: [] for method in methods}}
     findings: dict[str, Findings | int] = {}
     references: list[Arrays] = []
@@ -115,30 +114,40 @@ def audit_in_few(
 
 
 def _tuned(
-    setting: Setting,
-    design: Design,
-    coins: Coins,
-    methods: list[Method],
-    fleet: Fleet,
-    trials: int,
-    trainings: int,
+    setting: Setting, design: Design, coins: Coins, methods: list[Method], trials: int, trainings: int
 ) -> tuple[list[Method], pd.DataFrame]:
-    """Tune on one model, with a request of the same size about examples that the audit does not score."""
-    if trainings < 3:
-        raise UlibError("Tuning takes one training, and an audit two more. Raise trainings, or set trials=0.")
-    task = setting.task
-    spare = replace(design, targets=coins.targets, background=coins.retained).for_tuning(task.data.y.numpy())
-    targets = spare.targets[: len(coins.retained) // 2]
-    practice = Coins(
-        targets,
-        np.zeros(len(targets), bool),
-        targets,
-        np.setdiff1d(coins.retained, targets),
-        coins.seed + 2**32,
-    )
-    experiment = Experiment(fleet, practice.schedule(1), spare.test, read=task.reader(), signal=task.signal)
-    methods, tried = tune(experiment, methods, trials=trials, seed=setting.seed)
+    """Tune on a small audit of other targets: one shadow and one reference, read at the inputs alone."""
+    if trainings < 4:
+        raise UlibError(
+            "Tuning takes two trainings, and an audit two more. Raise trainings, or set trials=0."
+        )
+    practice, task = coins.practice(setting.task, design)
+    schedule, count = practice.schedule(1), len(practice.targets)
+    fleet = task.fleet(len(practice.retained) + count // 2, design.validation, setting.compute, stack=False)
+    shadows, asked = schedule.shadows(), np.concatenate([practice.targets, design.validation])
+    fleet.train([*practice.references(1), *shadows])
+    [reference] = _observe(fleet, asked, task.reader(), practice.references(1), [None])
+    [before] = _observe(fleet, asked, task.reader(), shadows, [None])
+
+    def judged(after: Arrays) -> Score:
+        if not all(np.isfinite(one["signal"]).all() for one in (reference, before, after)):
+            return Score()
+        found = pools(_evidence(setting, practice, schedule.role, reference, before, after)).values()
+        gap = float(np.mean([pool.worst_run[0].value - 0.5 for pool in found]))
+        return Score.of(gap, after["correct"][0, count:].mean(), before["correct"][0, count:].mean())
+
+    def score(candidates: Sequence[Method]) -> Iterable[Score]:
+        return map(judged, _observe(fleet, asked, task.reader(), shadows, candidates))
+
+    methods, tried = search(methods, score, trials=trials, seed=setting.seed)
     return methods, tried.astype({"settings": str})
+
+
+def _observe(
+    fleet: Any, rows: np.ndarray, read: Any, shadows: list[Shadow], methods: Sequence[Method | None]
+) -> list[Arrays]:
+    found = fleet.observe(shadows, methods, rows, read)
+    return [{name: array[:, -1] for name, array in readings.items()} for readings in found]
 
 
 def _joined(parts: Sequence[Arrays]) -> Arrays:

@@ -15,8 +15,14 @@ from ulib.loading import load_object
 from ulib.unlearning import baselines, distillation, saliency, sisa, text
 
 _SGD, _ADAM, _EPOCHS = (1e-3, 0.3), (1e-5, 3e-2), (1, 4)
-_SCRUB = {"lr": (3e-4, 0.1), "alpha": (1e-3, 1.0), "ascents": (1, 3), "epochs": (2, 4)}
-_SSD = {"alpha": (1.0, 30.0), "strength": (0.1, 5.0)}
+_SCRUB = {
+    "lr": (1e-3, 0.05),
+    "alpha": (1e-3, 1.0),
+    "ascents": (2, 3),
+    "epochs": (3, 4),
+    "forget_batch_size": [16, 32, 64],
+}
+_SSD = {"alpha": (1.0, 200.0), "strength": (0.1, 5.0)}
 _CLASSIFIER: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
     "finetune": (baselines.finetune, {"lr": _SGD, "epochs": _EPOCHS}),
     "randlabel": (baselines.randlabel, {"lr": _ADAM, "epochs": _EPOCHS}),
@@ -60,8 +66,8 @@ _DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
         "finetune": {"lr": 0.25, "epochs": 4},
         "randlabel": {"lr": 1e-3, "epochs": 1},
         "badteach": {"lr": 2e-3, "temperature": 4.0, "epochs": 3},
-        "scrub": {"lr": 0.04, "alpha": 0.01, "ascents": 3, "epochs": 3},
-        "scrub_r": {"lr": 0.04, "alpha": 0.01, "ascents": 3, "epochs": 3},
+        "scrub": {"lr": 0.03, "alpha": 0.03, "ascents": 2, "epochs": 3, "forget_batch_size": 16},
+        "scrub_r": {"lr": 0.03, "alpha": 0.03, "ascents": 2, "epochs": 3, "forget_batch_size": 16},
         "ssd": {"alpha": 5.0, "strength": 2.0},
         "ssd_ft": {"alpha": 1.7, "strength": 0.2, "lr": 0.1, "epochs": 4},
         "l1_sparse": {"lr": 0.2, "gamma": 2e-4, "epochs": 5},
@@ -74,8 +80,8 @@ _DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
         "finetune": {"lr": 0.25, "epochs": 3},
         "randlabel": {"lr": 0.0025, "epochs": 3},
         "badteach": {"lr": 0.0025, "epochs": 4},
-        "scrub": {"lr": 0.09, "alpha": 0.03, "ascents": 1, "epochs": 3},
-        "scrub_r": {"lr": 0.09, "alpha": 0.03, "ascents": 1, "epochs": 3},
+        "scrub": {"lr": 0.0026, "alpha": 0.03, "ascents": 2, "epochs": 3, "forget_batch_size": 32},
+        "scrub_r": {"lr": 0.0026, "alpha": 0.03, "ascents": 2, "epochs": 3, "forget_batch_size": 32},
         "ssd": {"alpha": 1.3, "strength": 2.0},
         "ssd_ft": {"alpha": 1.7, "strength": 0.1, "lr": 0.005, "epochs": 2},
         "l1_sparse": {"lr": 0.1, "gamma": 2e-3, "epochs": 5},

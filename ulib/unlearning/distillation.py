@@ -86,9 +86,15 @@ def scrub(
     temperature: float = 4.0,
     ascents: int = 2,
     epochs: int = 3,
+    forget_batch_size: int | None = None,
 ) -> nn.Module:
     """Move away from the original on the forgotten examples in the first `ascents` epochs, and stay close to
-    it on the retained ones in every epoch (Kurmanji et al., 2023)."""
+    it on the retained ones in every epoch (Kurmanji et al., 2023).
+
+    The ascent starts where its gradient is 0, so it needs a second epoch, and the many steps of a small
+    `forget_batch_size`, to get anywhere.
+    """
+    forget = forget.rebatched(forget_batch_size) if forget_batch_size else forget
     for _ in _scrub_epochs(model, retain, forget, lr, alpha, temperature, ascents, epochs):
         pass
     return model
@@ -106,11 +112,13 @@ def scrub_r(
     temperature: float = 4.0,
     ascents: int = 2,
     epochs: int = 3,
+    forget_batch_size: int | None = None,
 ) -> nn.Module:
     """SCRUB, rewound to the epoch whose forget error is nearest the final model's error on validation
     examples of the same classes."""
     if not len(validation):
         raise UlibError("scrub_r needs validation examples to rewind to. Set some aside, or use scrub.")
+    forget = forget.rebatched(forget_batch_size) if forget_batch_size else forget
     checkpoints, forget_errors = [], []
     for _ in _scrub_epochs(model, retain, forget, lr, alpha, temperature, ascents, epochs):
         checkpoints.append(copy.deepcopy(model.state_dict()))

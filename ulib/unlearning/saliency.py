@@ -85,9 +85,14 @@ def salun(
     lr: float = 0.013,
     share: float = 0.5,
     epochs: int = 10,
+    together: bool | None = None,
 ) -> nn.Module:
     """Saliency unlearning (Fan et al., 2024): teach random labels on the forgotten examples and the true ones
-    on the rest, moving only the `share` of weights with the largest forget gradient."""
+    on the rest, moving only the `share` of weights with the largest forget gradient.
+
+    An epoch shuffles both sets `together`, or takes the forgotten one first. By default it follows the
+    authors, who do the first on CIFAR-100 and Tiny ImageNet, and the second on datasets of ten classes.
+    """
     saliency = sum(_gradients(model, forget), torch.zeros(())).abs()
     top = saliency.topk(round(share * saliency.shape[1]), sorted=False).indices
     salient = torch.zeros_like(saliency, dtype=torch.bool).scatter(1, top, True)
@@ -102,7 +107,9 @@ def salun(
 
     optimizer = sgd(model, lr)
     optimizer.register_step_post_hook(hold_the_rest)
+    together = context.classes > 10 if together is None else together
     for _ in range(epochs):
-        descend(model, optimizer, forget.relabelled(forget.random_integers(context.classes)))
-        descend(model, optimizer, retain)
+        wrong = forget.relabelled(forget.random_integers(context.classes))
+        for batches in [retain + wrong] if together else [wrong, retain]:
+            descend(model, optimizer, batches)
     return model

@@ -1,7 +1,7 @@
 """The design of few trainings: one retained set, and a fair coin for each target in each shadow."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -53,6 +53,17 @@ class Coins:
         salted = task.planted(targets[canary], derive_seed(seed, _LABELS, 0, 1)) if canary.any() else None
         coins = cls(targets, canary & (salted is not None), person[targets], np.sort(free[~drawn]), seed)
         return coins, salted or task
+
+    def practice(self, task: Task, design: Design) -> tuple["Coins", Task]:
+        """The same request about retained rows, with canaries of its own, in a training set without ours."""
+        seed = self.seed + 2**32
+        shuffled = np.random.default_rng(seed).permutation(self.retained)
+        spare = replace(design, targets=self.targets, background=shuffled).for_tuning(task.data.y.numpy())
+        targets = spare.targets[: len(shuffled) // 2]
+        person = targets if design.person is None else design.person[targets]
+        canary = np.isin(person, person[: int(len(targets) * self.canary.mean())])
+        salted = task.planted(targets[canary], derive_seed(seed, _LABELS, 0, 1)) if canary.any() else None
+        return Coins(targets, canary, person, np.setdiff1d(shuffled, targets), seed), salted or task
 
     @property
     def forget_share(self) -> float:

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ulib import unlearning
-from ulib.errors import UlibError
+from ulib.errors import UlibError, check_whole
 from ulib.fleet import Method
 from ulib.membership.attacks.logistic import logistic_accuracy
 from ulib.membership.design.experiment import Experiment, Methods, Outcome
@@ -19,7 +19,9 @@ from ulib.membership.evidence import FORGET, OUT
 from ulib.report import progress
 
 if TYPE_CHECKING:
-    from optuna import Trial
+    from optuna import Study, Trial
+
+MOST_LOST = 0.03  # of accuracy
 
 
 class Tuning(NamedTuple):
@@ -27,6 +29,21 @@ class Tuning(NamedTuple):
 
     methods: list[Method]
     trials: pd.DataFrame
+
+
+class Score(NamedTuple):
+    """How a trial did. The defaults are those of one that diverged."""
+
+    attack_gap: float = np.nan
+    accuracy: float = np.nan
+    accuracy_lost: float = np.nan
+    cost: float = np.inf
+
+    @classmethod
+    def of(cls, gap: float, accuracy: float, before: float) -> "Score":
+        """No gap makes up for too much accuracy lost, since a model that knows nothing beats any attack."""
+        lost = before - accuracy
+        return cls(gap, accuracy, lost, gap if lost <= MOST_LOST else 1 + lost)
 
 
 def tune(
@@ -37,31 +54,49 @@ def tune(
     seed: int = 0,
     cost: Callable[[Outcome], float] | None = None,
     spare: np.ndarray | None = None,
+    requests: int = 1,
 ) -> Tuning:
-    """Search each method's space for the least `|attack accuracy − ½| + (1 − validation accuracy)`.
+    """Search each method's space for the least leak that loses at most 3 points of the originals' accuracy.
 
-    The attack is the logistic one, and `experiment.test` is the validation set. Give `spare` rows, or an
-    experiment whose models and examples the audit does not use. The first trial is the method's present
-    settings; with `trials=0`, or no search space, a method is returned as it is. A model that knows nothing
-    beats any attack, so a trial with under half the accuracy of the method's best one is never chosen.
+    The leak is `|attack accuracy − ½|` of the logistic attack, and `experiment.test` is the validation set.
+    Give `spare` rows, or an experiment whose models and examples the audit does not use. The first trial is
+    the method's present settings; with `trials=0`, or no search space, a method is returned as it is. If
+    every trial loses more, the most accurate is chosen.
 
     A search space maps a setting to a list of choices, or to a range `(low, high)`: of whole numbers if both
     ends are, and on a log scale if it is positive and spans a factor of ten.
 
     Args:
-        cost: Minimise this instead, over all trials.
+        cost: Minimise this instead.
         spare: Rows that `experiment` does not use. The trials then rehearse it on these, with three models.
+        requests: Serve what a model forgets in this many requests, one after another.
     """
+    check_whole("requests", requests, 1)
+    chosen = [unlearning.method(method) for method in methods]
+    if spare is not None and trials and any(method.search for method in chosen):
+        experiment = _rehearsal(experiment, spare)
+    first = pd.Series(experiment.schedule.role[0])
+    batch = first.groupby(first).cumcount().to_numpy() % requests if requests > 1 else None
+
+    def score(candidates: list[Method]) -> Iterable[Score]:
+        [untouched] = experiment.run(["identity"], retrained=False).values()
+        outcomes = experiment.run(candidates, retrained=False, batch=batch).values()
+        return [_score(one, untouched.measures["test_accuracy"].mean(), cost) for one in outcomes]
+
+    return search(chosen, score, trials=trials, seed=seed)
+
+
+def search(
+    methods: list[Method], score: Callable[[list[Method]], Iterable[Score]], *, trials: int, seed: int
+) -> Tuning:
+    """Give each method the settings of least cost in `trials` calls of `score`."""
     with warnings.catch_warnings(action="ignore"):  # its progress bars miss widgets that we never use
         import optuna
 
     if trials < 0:
         raise UlibError(f"trials must be 0 or more, not {trials}.")
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    chosen = [unlearning.method(method) for method in methods]
-    searched = [method for method in chosen if method.search and trials]
-    if searched and spare is not None:
-        experiment = _rehearsal(experiment, spare)
+    searched = [method for method in methods if method.search and trials]
     startup = min(10, max(3, trials // 3))
     studies = [
         optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup))
@@ -70,21 +105,21 @@ def tune(
     rows, tried = [], []
     for number in progress(range(trials if searched else 0), "Tuning"):
         # One trial of every method at once keeps workers busy, and the search independent of their number.
-        asked = [study.ask() if number else None for study in studies]
+        asked = [
+            study.ask() if number else _first(study, one)
+            for study, one in zip(studies, searched, strict=True)
+        ]
         candidates = [_candidate(method, trial) for method, trial in zip(searched, asked, strict=True)]
-        outcomes = experiment.run(candidates, retrained=False).values()
-        for study, trial, outcome in zip(studies, asked, outcomes, strict=True):
-            method, scores = outcome.method, _scores(outcome, cost)
+        for study, trial, method, found in zip(studies, asked, candidates, score(candidates), strict=True):
             if trial is not None:
-                study.tell(trial, scores["cost"])
+                study.tell(trial, found.cost)
             tried.append(method)
-            rows.append({"method": method.name, "trial": number, **scores, "settings": dict(method.settings)})
-    table = pd.DataFrame(rows, columns=["method", "trial", "attack_gap", "accuracy", "cost", "settings"])
-    ruined = table["accuracy"] < table.groupby("method")["accuracy"].transform("max") / 2
-    winners = (table if cost else table[~ruined]).groupby("method")["cost"].idxmin()
+            rows.append((method.name, number, *found, dict(method.settings)))
+    table = pd.DataFrame(rows, columns=["method", "trial", *Score._fields, "settings"])
+    winners = table.groupby("method")["cost"].idxmin()
     best = {name: tried[row] for name, row in winners.items()}
     table["chosen"] = table.index.isin(winners)
-    return Tuning([best.get(method.name, method) for method in chosen], table)
+    return Tuning([best.get(method.name, method) for method in methods], table)
 
 
 def _rehearsal(audit: Experiment, rows: np.ndarray) -> Experiment:
@@ -99,15 +134,32 @@ def _rehearsal(audit: Experiment, rows: np.ndarray) -> Experiment:
     return replace(audit, fleet=fleet, schedule=three, test=fleet.validation, probs=False)
 
 
-def _scores(outcome: Outcome, cost: Callable[[Outcome], float] | None) -> dict[str, float]:
+def _score(outcome: Outcome, before: float, cost: Callable[[Outcome], float] | None) -> Score:
     if (evidence := outcome.evidence) is None:
-        return {"attack_gap": np.nan, "accuracy": np.nan, "cost": np.inf}
+        return Score()
     attacks = [
         logistic_accuracy(signal[role == FORGET], signal[role == OUT], signal=evidence.signal)
         for signal, role in zip(evidence.unlearned, evidence.role, strict=True)
     ]
-    gap, accuracy = abs(float(np.mean(attacks)) - 0.5), float(outcome.measures["test_accuracy"].mean())
-    return {"attack_gap": gap, "accuracy": accuracy, "cost": cost(outcome) if cost else gap + 1 - accuracy}
+    score = Score.of(abs(float(np.mean(attacks)) - 0.5), outcome.measures["test_accuracy"].mean(), before)
+    return score._replace(cost=cost(outcome)) if cost else score
+
+
+def _first(study: "Study", method: Method) -> "Trial | None":
+    """The present settings as a trial that the search learns from, if they lie in its space."""
+    present, start = method.all_settings(), {}
+    for name, space in method.search.items():
+        try:
+            value = present[name]
+            start[name] = space.index(value) if isinstance(space, list) else value
+            if not (
+                isinstance(space, list) or (space[0] <= value <= space[1] and type(value) is type(space[0]))
+            ):
+                return None
+        except (LookupError, TypeError, ValueError):
+            return None
+    study.enqueue_trial(start)
+    return study.ask()
 
 
 def _candidate(method: Method, trial: "Trial | None") -> Method:
