@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 
 import ulib
 from ulib.data import Dataset
-from ulib.fleet import Compute, Fleet, Loader, Recipe, Shadow, model_factory, stack, training
+from ulib.fleet import Compute, Fleet, Loader, MuonRecipe, Recipe, Shadow, model_factory, stack, training
 from ulib.fleet import fleet as fleet_module
 from ulib.fleet.jobs import Setup
 from ulib.fleet.readings import read_classifier
@@ -190,3 +190,10 @@ def test_a_stack_that_runs_out_of_memory_is_halved(monkeypatch):
     monkeypatch.setattr(fleet_module, "train_originals", greedy)
     assert fleet.observe(SHADOWS, [None], TEST)[0]["correct"].mean() > 0.9
     assert sizes == [4, 2, 2]
+
+
+@needs_cuda
+def test_the_fast_cnn_trains_on_the_device():
+    fleet = make("cuda", model_factory("fast_cnn", DATA, width=12), MuonRecipe(epochs=10), augment=True)
+    [read] = fleet.observe(SHADOWS[:2], [None], TEST)
+    assert read["correct"].mean() > 0.9

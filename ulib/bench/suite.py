@@ -10,7 +10,7 @@ from unittest.mock import patch
 import loky
 import torch
 
-from ulib.bench import arrays, fleets, verdicts
+from ulib.bench import accuracy, arrays, fleets, verdicts
 from ulib.bench.machine import Bench, hardware
 from ulib.bench.race import race
 from ulib.bench.scaling import measure_scaling
@@ -25,6 +25,7 @@ WORKLOADS = {
     for one in (
         verdicts.verdict_leaking,
         verdicts.verdict_exact,
+        accuracy.time_to_accuracy,
         fleets.mlp_fleet,
         fleets.cnn_fleet,
         fleets.comparison,

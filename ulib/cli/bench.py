@@ -16,7 +16,8 @@ def bench(
         str,
         typer.Option(
             metavar="NAMES",
-            help="Any of verdict,mlp_fleet,cnn_fleet,comparison,attack,epsilon,gradients,scaling.",
+            help="Any of verdict, time_to_accuracy, mlp_fleet, cnn_fleet, comparison, attack, epsilon, "
+            "gradients and scaling, with commas between.",
         ),
     ] = "",
     rounds: Annotated[int, typer.Option(metavar="N", help="How often each way is timed.")] = 3,

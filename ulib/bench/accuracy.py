@@ -1,0 +1,72 @@
+"""The time to 80% on CIFAR-10: `fast_cnn`, against ResNet-20 (He et al., 2016) trained by SGD."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import nn
+
+from ulib.bench.machine import Bench
+from ulib.bench.race import Way, Workload
+from ulib.bench.usual import UsualSetup, in_default_layout
+from ulib.data import load_images
+from ulib.fleet import MuonRecipe, Recipe, model_factory
+from ulib.fleet.jobs import Setup
+from ulib.fleet.models.vision import ChannelsLast, Residual
+from ulib.fleet.seeds import seeded
+
+_GOAL, _TRAIN, _TEST = 0.8, 25_000, 5_000
+# Whole runs of both, in the manual, show what these epochs reach.
+OURS, RESNET = MuonRecipe(epochs=7), Recipe(epochs=8)
+
+
+class _InBfloat16(ChannelsLast):
+    cpu_bfloat16 = True
+
+
+def resnet20() -> nn.Module:
+    layers = [_InBfloat16(), nn.Conv2d(3, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU()]
+    for inputs, outputs in ((16, 16), (16, 32), (32, 64)):
+        layers += [Residual(inputs, outputs, outputs // inputs)]
+        layers += [Residual(outputs, outputs, 1) for _ in range(2)]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10))
+
+
+def trained_accuracy(setup: Setup, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+    setup = setup.resident()
+    model = setup.build([0])
+    with seeded(0):
+        setup.train(model, setup.loader([train], [0]))
+    with torch.no_grad():
+        right = [model.eval()(x).argmax(1) == y for x, y in setup.loader([test], [0], training=False)]
+    return np.array([torch.cat(right).float().mean().item()])
+
+
+def time_to_accuracy(bench: Bench) -> Workload:
+    real, device = bench.images.name == "cifar10" and not bench.small, bench.compute.device
+    data = load_images("cifar10") if real else bench.images
+    size = _TRAIN if real else 16 if bench.small else len(data) // 2
+    parts = data.split(train=size, test=size * _TEST // _TRAIN)
+    ours = Setup(data, model_factory("fast_cnn", data), OURS, 256, True, device)
+
+    def usual(text: str, kind: type[Setup], factory: Callable[[], nn.Module]) -> Way:
+        setup = kind(data, factory, Recipe(epochs=1), 128, True, device)
+        run = partial(trained_accuracy, setup, parts["train"][: size // 4], parts["test"][:2])
+        return Way(f"ResNet-20, {RESNET.epochs} epochs of SGD, {text}", run, 1 / 4 / RESNET.epochs)
+
+    return Workload(
+        f"Train a model on {size:,} images to a test accuracy of {_GOAL:.0%}",
+        Way(
+            f"fast_cnn, {OURS.epochs} epochs of Muon, and the test",
+            partial(trained_accuracy, ours, parts["train"], parts["test"]),
+        ),
+        usual(
+            "from a DataLoader; augmentation not charged", UsualSetup, partial(in_default_layout, resnet20)
+        ),
+        usual("on resident channels-last tensors, in bfloat16 where there is any", Setup, resnet20),
+        3,
+        compared=f"shortfall of ulib's accuracy from {_GOAL:.0%}",
+        difference=lambda found, _: max(0, _GOAL - found[0]) if real else 0,  # a stand-in has no such goal
+        tolerance=0,
+    )
