@@ -11,6 +11,8 @@ from matplotlib.figure import Figure
 
 from ulib.report import Picture, Report
 from ulib.report.export import latex_table, markdown_table
+from ulib.report.methods import SOURCES, as_latex
+from ulib.studies.catalog import ROOT
 
 ODD = ["a|b", "*x* _y_ `z`", "<b>&amp;", "[a](b) ![c](d)", r"\input{x} \|", "5% $1 #2 ~~3~~ ^4", "tpr_at_1"]
 
@@ -45,10 +47,34 @@ def test_a_table_in_both_forms():
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs")
 def test_latex_compiles(tmp_path):
     table = latex_table(pd.DataFrame({"x": [*ODD, "[1]", "ℓ1 ≥ −2 ± 3 × α → ½"]}), "A\n\n100% caption")
+    table += as_latex(" ".join([*ODD, *SOURCES]))
     document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{table}\end{{document}}"
     (tmp_path / "paper.tex").write_text(document, encoding="utf-8")
     done = subprocess.run(["pdflatex", "-interaction=batchmode", "paper"], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, (tmp_path / "paper.log").read_text(errors="replace")[-2000:]
+
+
+def test_the_methods_cite_what_the_table_holds_and_give_the_settings(tmp_path):
+    table = pd.DataFrame([{"method": "scrub", "attack": "rmia", "metric": "auc", "status": "ok"}])
+    parameters = {"seed": 7, "settings": {"my_lr": "5% <b>"}, "graph": ["a -> b"] * 99, "unset": None}
+    Report(title="T", table=table, procedure="We looked (Cho, 2026).", parameters=parameters).save(tmp_path)
+    Report.load(tmp_path).export(tmp_path)
+    markdown, latex = ((tmp_path / f"methods.{kind}").read_text("utf-8") for kind in ("md", "tex"))
+    assert markdown.startswith(
+        "We looked (Cho, 2026). The results include SCRUB (Kurmanji et al., 2023), Online RMIA (Zarifzadeh "
+        r"et al., 2024). The settings were seed = 7; settings.my_lr = 5% \<b>, and the longer ones in"
+    )
+    assert re.findall(r"<https.*/(.*)>", markdown) == ["3774748.3787661", "2302.09880", "2312.03262"]
+    assert r"settings.my\_lr = 5\% $<$b$>$" in latex
+    keys = ["ulib:cho2026", "ulib:kurmanji2023", "ulib:zarifzadeh2024"]
+    assert re.findall(r"\\cite{(.*?)}", latex) == re.findall(r"\\bibitem{(.*?)}", latex) == keys
+
+
+def test_the_book_gives_every_source_the_same_author_and_address():
+    book = "\n".join(page.read_text("utf-8") for page in (ROOT / "book").rglob("*.md"))
+    for source, (address, _) in SOURCES.items():
+        cited = rf"{source.split()[0].strip(',')}[^\n]*{source[-4:]}[^\n]*\n?[^\n]*{re.escape(address)}"
+        assert re.search(cited, book), source
 
 
 def test_a_report_exports_every_figure_and_table(tmp_path):
@@ -61,7 +87,7 @@ def test_a_report_exports_every_figure_and_table(tmp_path):
     files = Report(title="T", table=table, details=details, pictures=[Picture("Read it.", draw)]).export(
         tmp_path
     )
-    assert sorted(files) == sorted(tmp_path.iterdir()) and len(files) == 7
+    assert sorted(files) == sorted(tmp_path.iterdir()) and len(files) == 9
     pdf = (tmp_path / "figure_01.pdf").read_bytes()
     assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf
     assert ElementTree.parse(tmp_path / "figure_01.svg").getroot().tag.endswith("svg")

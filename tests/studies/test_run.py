@@ -248,4 +248,5 @@ publish(Report(title="Toy", table=pd.DataFrame()))"""
     )
     assert sorted(file.name for file in Path("out/export").iterdir()) == names.split()
     assert "| 2 |" in Path("out/export/table_02.md").read_text()
+    assert "shadows = 4; rate = 0.1" in Path("out/export/report/methods.md").read_text()
     assert "export/report/table_01.tex" in Report.load("out").provenance["files"]

@@ -47,13 +47,13 @@ def markdown_table(table: pd.DataFrame) -> str:
 def latex_table(table: pd.DataFrame, caption: str) -> str:
     """A `table` environment, which needs the package booktabs."""
     cells = _cells(table)
-    header, *rows = (" & ".join(map(_latex_text, row)) + r" \\" for row in cells)
-    lines = [r"\begin{table}", r"\centering", rf"\caption{{{_latex_text(caption)}}}"]
+    header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in cells)
+    lines = [r"\begin{table}", r"\centering", rf"\caption{{{latex_text(caption)}}}"]
     lines += [rf"\begin{{tabular}}{{{'l' * len(cells[0])}}}", r"\toprule", header, r"\midrule", *rows]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
 
 
-def _latex_text(text: str) -> str:
+def latex_text(text: str) -> str:
     return " ".join(text.split()).translate(str.maketrans(_LATEX))
 
 

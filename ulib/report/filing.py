@@ -1,12 +1,12 @@
 """A verdict as Markdown for a pull request, and as JUnit XML for CI. Neither shows a single record."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
 from ulib.report.export import markdown_table, markdown_text
 from ulib.report.folder import MARKS
+from ulib.report.methods import as_markdown, flat, paragraph
 from ulib.report.verdict import FAILED, MET, PASS, RULES
 
 if TYPE_CHECKING:
@@ -20,12 +20,13 @@ def markdown(report: "Report") -> str:
     def listed(lines: list[str]) -> str:
         return "\n".join(f"- {_text(line)}" for line in lines)
 
-    record = [f"{name}: {value}" for name, value in _flat(report.provenance)]
+    record = [f"{name}: {value}" for name, value in flat(report.provenance)]
     folded = {
         "Assumptions": listed(report.assumptions),
         "Limits": listed(report.notes),
-        "Parameters": listed([f"{name}: {value}" for name, value in _flat(report.parameters)]),
+        "Parameters": listed([f"{name}: {value}" for name, value in flat(report.parameters)]),
         "Date, hashes and versions": listed(record),
+        "Methods": as_markdown(paragraph(report)),
     }
     parts = [
         f"{MARKS['report.md']}\n## {_text(report.title)}: {report.verdict}",
@@ -33,6 +34,7 @@ def markdown(report: "Report") -> str:
         listed(report.reasons),
         markdown_table(report.details[RULES]) if RULES in report.details else "",
         *(_DETAILS.format(name, text) for name, text in folded.items() if text),
+        f"### What to do next\n\n{listed(report.next_steps)}" * bool(report.next_steps),
     ]
     return "\n\n".join(part for part in parts if part) + "\n"
 
@@ -50,7 +52,7 @@ def junit(report: "Report") -> str:
     about = {"name": report.title, "skipped": str(endings.count("skipped"))}
     suite = ElementTree.SubElement(root, "testsuite", about | totals)
     properties = ElementTree.SubElement(suite, "properties")
-    for name, value in _flat(report.provenance):
+    for name, value in flat(report.provenance):
         ElementTree.SubElement(properties, "property", name=name, value=value)
     for name, ending, message, text in cases:
         case = ElementTree.SubElement(suite, "testcase", classname=report.title, name=name)
@@ -63,11 +65,3 @@ def junit(report: "Report") -> str:
 def _text(line: str) -> str:
     """A user's name may start the line, where more signs are markup."""
     return re.sub(r"^(\d*)([#>+=-]|[.)](?=\s))", r"\1\\\2", markdown_text(line))
-
-
-def _flat(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in record.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{name}.")
-        elif value is not None:
-            yield f"{prefix}{name}", ", ".join(map(str, value)) if isinstance(value, list) else str(value)

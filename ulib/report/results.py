@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 import ulib
 from ulib.errors import UlibError
 from ulib.files import write_atomically
-from ulib.report import filing
+from ulib.report import filing, methods
 from ulib.report.claims import Claim, claims_table
 from ulib.report.display import png, styled, table_html
 from ulib.report.export import abstract, export
@@ -47,10 +47,12 @@ class Report:
     Attributes:
         table: One estimate a row: its labels, then `metric`, `value`, `low`, `high` and `status`.
         verdict: `PASS`, `LEAK`, `INCONCLUSIVE`, or None where nothing was judged.
-        summary: The verdict in a paragraph for readers who are no specialists.
+        summary: The verdict in a paragraph for readers who are no specialists, or a study's abstract.
         reasons: Why the verdict is what it is, and what to try next.
         assumptions: What the verdict rests on.
         notes: Limits of the result, and what was not tested.
+        next_steps: What to do about the verdict.
+        procedure: How it was measured, which opens the methods paragraph.
         details: Further tables by title. They may name single records, so they stay out of `results.json`.
         evidence: After `ulib.audit`, the audited method's `Evidence`, which `ulib.attack` can judge again.
     """
@@ -62,6 +64,8 @@ class Report:
     reasons: list[str] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    next_steps: list[str] = field(default_factory=list)
+    procedure: str = ""
     details: dict[str, pd.DataFrame] = field(default_factory=dict)
     pictures: list[Picture] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
@@ -107,7 +111,9 @@ class Report:
         }
         tables |= {} if self.evidence is None else {"evidence.npz": bytes(self.evidence)}
         listed = {"files": list(dict.fromkeys([*ours, *tables]))} if tables else {}
-        optional = {"summary": self.summary, "assumptions": self.assumptions}
+        optional = {
+            name: getattr(self, name) for name in ("summary", "assumptions", "next_steps", "procedure")
+        }
         results = {
             "format": FORMAT,
             "title": self.title,
@@ -140,7 +146,7 @@ class Report:
         return folder / "report.html"
 
     def export(self, directory: str | os.PathLike[str]) -> list[Path]:
-        """Write each figure as PDF and SVG, and each table as Markdown and LaTeX; return the files."""
+        """Write figures as PDF and SVG, and tables and methods as Markdown and LaTeX; return the files."""
         figures = [(self.plot(i), picture.caption) for i, picture in enumerate(self.pictures)]
         tables = [(table, title) for title, table in [*self._tables().items(), (self.title, self.table)]]
         return [
@@ -148,7 +154,7 @@ class Report:
             for kind, items in (("figure", figures), ("table", tables))
             for number, (item, caption) in enumerate(items, start=1)
             for file in export(item, caption, Path(directory), f"{kind}_{number:02}")
-        ]
+        ] + methods.export_methods(self, Path(directory))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Report":
@@ -185,6 +191,9 @@ class Report:
                 (title, table_html(table.head(_ROWS_SHOWN)), len(table) - _ROWS_SHOWN)
                 for title, table in self._tables().items()
             ],
+            methods=(text := methods.paragraph(self)),
+            references=methods.references(text),
+            latex=methods.as_latex(text),
             estimates=table_html(self.table),
             record=json.dumps(_plain({"parameters": self.parameters, **self.provenance}), indent=2),
         )

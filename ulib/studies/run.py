@@ -16,7 +16,9 @@ from nbformat import NotebookNode
 import ulib
 from ulib.errors import UlibError
 from ulib.files import check_writable, write_atomically
+from ulib.report import Report
 from ulib.report.folder import report_files
+from ulib.report.methods import export_methods
 from ulib.studies.abstract import with_abstract
 from ulib.studies.catalog import Chapter, fingerprint, read_notebook, require_extra, title
 from ulib.studies.execute import execute
@@ -54,6 +56,9 @@ def run(
         further = sorted(set(found) - set(_ALWAYS))
         seconds = time.monotonic() - start
         results = _results(chapter, Path(folder, "results.json"), [executed.name, *further], seconds)
+        if "export/report/methods.md" in further:  # written again, now that the settings are known
+            Path(folder, "results.json").write_bytes(results.encode())
+            export_methods(Report.load(folder), Path(exported, "report"))
         for name in further:
             write_atomically(out / name, Path(folder, name).read_bytes())
     notebook = with_abstract(notebook, json.loads(results).get("summary", ""))

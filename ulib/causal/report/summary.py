@@ -1,7 +1,8 @@
-"""A result in words for those who file it: what it means, and what it rests on."""
+"""A result in words for those who file it: what it means, what it rests on, and what to do."""
 
 from ulib.causal.model.mechanisms import Additive
-from ulib.causal.model.routes import FIRST_HOP
+from ulib.causal.model.routes import DIRECT, FIRST_HOP
+from ulib.causal.report.caveats import what_would_decide
 from ulib.causal.result import Result
 from ulib.report.verdict import LEAK, PASS
 
@@ -31,6 +32,62 @@ def paragraph(result: Result, verdict: str) -> str:
     return (
         f"{opening} The evidence shows neither that the influence of {target} remains nor that it is gone. "
         "This is no clearance. The reasons below say what would settle it."
+    )
+
+
+def next_steps(result: Result, verdict: str) -> list[str]:
+    target = result.target
+    if verdict == LEAK:
+        leaks = [effect for effect in result.ranked if effect.verdict == LEAK]
+        hops = [one.route.nodes[1] for one in leaks if one.route and one.route.kind == FIRST_HOP]
+        repairs = [f"Retrain without {target}: the model still reads it."] * any(
+            effect.name == DIRECT for effect in leaks
+        )
+        if through := ", ".join(list(dict.fromkeys(hops))[:5]):
+            repairs.append(
+                f"Decide whether {target} may act through {through}. If not, retrain without the columns "
+                f"that carry it, or with {target}'s part in them removed."
+            )
+        return [
+            f"Do not report {target} as forgotten.",
+            *(
+                repairs
+                or [f"Start with the largest leak, {leaks[0].title}, and retrain without its columns."]
+            ),
+            "Keep the probes with `save_suite`, and replay them on the repaired model with `suite`.",
+        ]
+    if verdict == PASS:
+        return [
+            "Have someone who knows the field confirm the graph, on which this verdict rests.",
+            "Keep the probes with `save_suite`, and replay them on each new version with `suite`.",
+            f"To ask whether single records were forgotten, and not {target}, use ulib.audit_model.",
+        ]
+    steps = [
+        "Make the model answer every query, and audit again." * bool(result.failure),
+        "Give a causal graph: without one there is no PASS." * (not result.has_graph),
+        "Revise the graph, which the table contradicts." * (result.falsification == "falsified"),
+        *what_would_decide(result),
+    ]
+    return [
+        "Do not count this as a pass: at a release gate, INCONCLUSIVE fails.",
+        *([step for step in steps if step] or ["Mend each rule that is not met, as its reason says."]),
+    ]
+
+
+def procedure(result: Result) -> str:
+    target, opening = result.target, "Without a causal graph, we"
+    if result.has_graph:
+        opening = (
+            f"On a {'learned' if result.learned else 'given'} graph of {len(result.graph)} nodes, we fitted "
+            f"{len(result.mechanisms)} mechanisms to {result.fitted_rows:,} rows. We then"
+        )
+    paths = ", carried the change along each path with every row's own noise," * result.has_graph
+    beyond = ", beyond that of models retrained without it," * result.over_references
+    return (
+        f"We tested the influence of {target} by causal fuzzing (Mazhar and Galhotra, 2026). {opening} "
+        f"changed {target} in held-out rows{paths} and measured the change in the model's score, in "
+        f"{result.queries:,} queries. A test leaks if its mean absolute effect{beyond} clearly exceeds "
+        f"{result.tolerance:g}."
     )
 
 

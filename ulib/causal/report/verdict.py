@@ -42,6 +42,8 @@ def leakage_report(result: Result) -> Report:
         reasons=[reason for reason in reasons if reason],
         summary=summary.paragraph(result, ruling.verdict),
         assumptions=summary.assumptions(result),
+        next_steps=summary.next_steps(result, ruling.verdict),
+        procedure=summary.procedure(result),
         notes=caveats.notes(result),
         details=estimates.details(result) | {RULES: ruling.rules},
         pictures=figures.pictures(result),

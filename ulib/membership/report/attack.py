@@ -22,6 +22,7 @@ from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import Evidence
 from ulib.membership.limits import Limits, game_rule
 from ulib.membership.pooled_verdict import Findings
+from ulib.membership.report.advice import about_method
 from ulib.membership.report.figures import draw_intervals, draw_rocs, plot_epsilon
 from ulib.membership.report.pooled import report_pooled
 from ulib.membership.verdict import decide
@@ -145,6 +146,13 @@ def judge(
         verdict=verdict.verdict,
         reasons=verdict.reasons,
         notes=notes,
+        next_steps=about_method(verdict.verdict, verdict.rules),
+        procedure=(
+            f"We attacked {evidence.models} unlearned shadow models on {evidence.examples:,} examples, "
+            "asking of each whether it had been forgotten or never trained on. Each attack was fitted on "
+            "other models than the one it scored. The verdict compares 95% intervals with fixed limits "
+            f"({limits}), and PASS also needs the attack to succeed before unlearning."
+        ),
         details=details,
         pictures=pictures,
         parameters={**asdict(limits), "seed": seed, "signal": evidence.signal},

@@ -10,6 +10,7 @@ import pandas as pd
 from ulib.fleet.store import Arrays
 from ulib.membership.calibrated import FORGET, RETAIN, UNSEEN, Split, control, judge
 from ulib.membership.limits import CONTROL
+from ulib.membership.report.advice import about_model
 from ulib.membership.report.figures import draw_intervals
 from ulib.report import Picture, Report, color, plot_intervals
 from ulib.report.verdict import INCONCLUSIVE, RULES
@@ -88,6 +89,13 @@ def report_calibrated(
         verdict=verdict.verdict,
         reasons=verdict.reasons,
         notes=notes,
+        next_steps=about_model(verdict.verdict, verdict.rules),
+        procedure=(
+            "We ranked the listed records among unseen examples by the audited model's scores, calibrated "
+            "on any reference models given, and trained nothing. Blind attacks, which never ask the audited "
+            "model, checked that the two sets do not differ anyway. The verdict compares 95% intervals with "
+            f"fixed limits ({split.limits}), and PASS also needs an attack on trained examples to succeed."
+        ),
         details={"Records": _records(split, model, published, known), RULES: verdict.rules},
         pictures=pictures,
     )

@@ -7,6 +7,7 @@ from functools import partial
 import pandas as pd
 
 from ulib.membership.limits import Limits
+from ulib.membership.report.advice import about_method
 from ulib.report import Estimate, Picture, Report, label, plot_intervals
 from ulib.report.verdict import UNDECIDED, Rule, fold
 
@@ -60,4 +61,7 @@ def diverged(name: str, models: int, of: int, headlines: Headlines) -> Report:
         for game, metric, _ in headlines.values()
         if game
     ]
-    return Report(title=name, table=pd.DataFrame(rows), verdict=ruling.verdict, reasons=ruling.reasons)
+    steps = about_method(ruling.verdict, ruling.rules, change="Unlearn more gently, and audit again.")
+    return Report(
+        title=name, table=pd.DataFrame(rows), verdict=ruling.verdict, reasons=ruling.reasons, next_steps=steps
+    )

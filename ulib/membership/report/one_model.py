@@ -11,6 +11,7 @@ from scipy.special import expit
 from ulib.membership.decisions import Decisions
 from ulib.membership.limits import CONTROL, Limits
 from ulib.membership.one_model import Records, judge_records
+from ulib.membership.report.advice import about_model
 from ulib.membership.report.figures import draw_intervals
 from ulib.report import Estimate, Picture, Report, color
 from ulib.report.verdict import RULES, Rule
@@ -74,6 +75,13 @@ def report_records(
         verdict=verdict.verdict,
         reasons=verdict.reasons,
         notes=notes,
+        next_steps=about_model(verdict.verdict, verdict.rules),
+        procedure=(
+            "We ranked the listed records among unseen examples by the audited model's confidence, relative "
+            f"to {len(records.references)} reference models trained on the retained data alone. The verdict "
+            f"compares 95% intervals with fixed limits ({limits}), and PASS also needs the attacks to "
+            "succeed on a model that was trained on the records."
+        ),
         details={RULES: verdict.rules},
         pictures=pictures,
     )

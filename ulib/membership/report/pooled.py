@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from ulib.membership.attacks.pooled import SIGNAL, Pool
 from ulib.membership.pooled_verdict import CHANCE, KINDS, MAX_EPSILON, Findings
+from ulib.membership.report.advice import about_method
 from ulib.report import Estimate, Picture, Report, color, plot_intervals
 from ulib.report.planning import spoken
 from ulib.report.verdict import INCONCLUSIVE, LEAK, MET, PASS, RULES, fold
@@ -77,10 +78,24 @@ def report_pooled(found: Findings, method: str, tuned: int = 0, seconds: float |
         verdict=ruling.verdict,
         reasons=[_lead(found), *change, *ruling.reasons],
         notes=notes,
+        next_steps=about_method(ruling.verdict, ruling.rules, few=True, change="".join(change)),
+        procedure=_procedure(found),
         details={RULES: ruling.rules, "Views": shown, "Examples most at risk": exposed},
         pictures=pictures,
         parameters={"trainings": tuned + found.trainings},
         evidence=evidence,
+    )
+
+
+def _procedure(found: Findings) -> str:
+    targets = " and ".join(f"{len(pool.names):,} {KINDS[name]}" for name, pool in found.pools.items())
+    views = "; ".join(VIEWS.get(view, view) for view in _columns(next(iter(found.pools.values()))))
+    return (
+        f"We audited unlearning with {found.trainings} trained models, {found.evidence.models} of them "
+        f"shadows and the rest references. A coin decided for each of {targets} whether a shadow trained on "
+        f"it and forgot it, or never saw it. We guessed the coins from these views: {views}. A ridge "
+        "regression gave the AUC, with a 95% interval, and bets on the guesses (Steinke et al., 2023) gave "
+        "a lower bound on ε."
     )
 
 
