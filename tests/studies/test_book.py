@@ -154,6 +154,7 @@ def test_a_study_is_one_chapter_and_every_link_leads_to_its_own_runs_figure(toy_
         targets = (link["href"].split(".html#") for link in built[page].select(selector))
         return [built[name].find(id=anchor).find_next("p").text for name, anchor in targets]
 
+    (toy_book / "book/manual/files.md").write_text("# Files\n\n[See](../../notebooks/ruli_games.ipynb#gap)")
     built = pages("--published")
     chapter, other = built["ruli_games"].article, built["ruli_games_hundred"].article
     assert chapter.select_one("h1 + blockquote").text.strip() == "Abstract. Of cifar10, <i>much</i> is left."
@@ -174,6 +175,7 @@ def test_a_study_is_one_chapter_and_every_link_leads_to_its_own_runs_figure(toy_
     assert evidence("ruli_games", "a.ulib-status") == both
     assert [one.text for one in built["index"].select(".ulib-sentence")] == ["The gap on cifar10 is <1."]
     assert evidence("index", ".ulib-findings a") == both[:1]
+    assert '<a href="../ruli_games_ten.html#gap">See' in text("_build/html/manual/files.html")
 
 
 def test_no_two_runs_share_a_page(toy_book, write_study):

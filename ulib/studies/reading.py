@@ -2,6 +2,8 @@
 
 import html
 import re
+from collections.abc import Mapping
+from urllib.parse import quote
 
 from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell
@@ -53,9 +55,26 @@ def results(outcome: Outcome, heading: str) -> NotebookNode:
     return _finish(notebook, outcome, f"This page has its results only. {method}")
 
 
-def relink(markdown: str) -> str:
+def figures(runs: list[Outcome]) -> dict[str, str]:
+    """The address of each named figure, by how the repository links to it. A study's first run wins."""
+    return {
+        f"{one.chapter.study}.ipynb#{name}": f"{quote(one.page)}.html#{name}"
+        for one in reversed(runs)
+        for name in anchors(one.notebook.cells)
+    }
+
+
+def relink(markdown: str, addresses: Mapping[str, str]) -> str:
     """Links are written for the repository's layout. In the book, the chapters lie beside the front page."""
-    return re.sub(r"(\]\((?:\.\./)*)\.\./(?:notebooks|book)/", r"\1", markdown)
+
+    def to_figure(link: re.Match[str]) -> str:  # MyST knows no anchor that is in an output
+        text, up, target = link.groups()
+        return (
+            f'<a href="{up}{html.escape(addresses[target])}">{text}</a>' if target in addresses else link[0]
+        )
+
+    markdown = re.sub(r"(\]\((?:\.\./)*)\.\./(?:notebooks|book)/", r"\1", markdown)
+    return re.sub(r"\[([^][]*)\]\(((?:\.\./)*)([^)\s]*#[^)\s]+)\)", to_figure, markdown)
 
 
 def _tags(cell: NotebookNode) -> set[str]:
@@ -81,8 +100,6 @@ def _fold(notebook: NotebookNode, *, code_too: bool) -> None:
 
 def _finish(notebook: NotebookNode, outcome: Outcome, pointer: str) -> NotebookNode:
     for cell in notebook.cells:
-        if cell.cell_type == "markdown":
-            cell.source = relink(cell.source)
         shown = [output.data for output in cell.get("outputs", []) if "data" in output]
         for data in shown:
             if "text/html" in data:

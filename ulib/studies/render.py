@@ -18,7 +18,7 @@ from ulib.files import write_atomically
 from ulib.studies import catalog, overview, reading
 from ulib.studies.abstract import with_abstract
 from ulib.studies.catalog import STUDIES, title
-from ulib.studies.edition import Outcome
+from ulib.studies.edition import Outcome, anchors
 from ulib.studies.execute import plain
 
 _REDIRECT = """<!doctype html><meta charset="utf-8"><title>Moved</title><a href="{0}.html">The chapter</a>
@@ -44,7 +44,7 @@ def render(published: list[Outcome], current: list[Outcome], site: Path) -> Path
     }
     with tempfile.TemporaryDirectory() as scratch:
         source, built = Path(scratch, "book"), Path(scratch, "_build", "html")
-        _copy_pages(source)
+        _copy_pages(source, reading.figures(published))
         _add_chapters(source, shown)
         for name, text in gathered.items():
             (source / name).write_text(text, encoding="utf-8")
@@ -63,24 +63,30 @@ def render(published: list[Outcome], current: list[Outcome], site: Path) -> Path
     return site / "index.html"
 
 
-def _copy_pages(source: Path) -> None:
+def _copy_pages(source: Path, figures: dict[str, str]) -> None:
     book = catalog.ROOT / "book"
     for file in book.rglob("*"):
         if file.is_file() and file.suffix != ".ipynb":
             target = source / file.relative_to(book)
             target.parent.mkdir(parents=True, exist_ok=True)
             content = file.read_bytes()
-            target.write_bytes(reading.relink(content.decode()).encode() if file.suffix == ".md" else content)
+            if file.suffix == ".md":
+                content = reading.relink(content.decode(), figures).encode()
+            target.write_bytes(content)
 
 
 def _add_chapters(source: Path, shown: list[Outcome]) -> None:
     contents = yaml.safe_load((source / "_toc.yml").read_bytes())
     if added := [{"file": one.chapter.study} for one in shown if one.chapter.study not in STUDIES]:
         contents["parts"].insert(0, {"caption": "Your chapters", "chapters": added})
+    figures = reading.figures(shown)
     for entry in (entry for part in contents["parts"] for entry in part["chapters"]):
         if runs := [one for one in shown if one.chapter.study == entry["file"]]:
             pages = _pages(runs)
             for name, (_, notebook) in pages.items():
+                own = figures | {f"#{anchor}": f"#{anchor}" for anchor in anchors(notebook.cells)}
+                for cell in (cell for cell in notebook.cells if cell.cell_type == "markdown"):
+                    cell.source = reading.relink(cell.source, own)
                 nbformat.write(notebook, source / f"{name}.ipynb")
             first, *others = ({"file": name, "title": listed} for name, (listed, _) in pages.items())
             entry |= first | {"sections": others} if others else {}
