@@ -79,6 +79,16 @@ def test_an_unpredictable_change_falls_back_to_full_recomputation():
     torch.testing.assert_close(change.after, embed({"jacobian": new}, slice(500)))
 
 
+def test_landmarks_as_many_as_the_signal_is_wide_do_not_fit_its_noise():
+    old = unit_rows(0, 600, 100).numpy()
+    new = old + unit_rows(1, 600, 100).numpy()
+    change, _ = estimate(old, new, landmarks=0.2, tolerance=np.inf)
+    truth, stale = (embed({"jacobian": values}, slice(500)) for values in (new, old))
+    unseen = similarity(truth[500:])
+    tight = extrapolate(stale[500:], stale[change.landmarks], truth[change.landmarks], ridge=0.01)
+    assert (similarity(change.after[500:]) - unseen).norm() < 0.9 * (similarity(tight) - unseen).norm()
+
+
 def test_an_unchanged_model_is_no_detected_change():
     old = unit_rows(0, 600, 30).numpy()
     change, _ = estimate(old, old)

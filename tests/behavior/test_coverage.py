@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import ulib
 from ulib.behavior import baseline_choices, read_signals
+from ulib.behavior.selection import seek_faults
 from ulib.data import load_images
 
 FAST = {"anchors": 4}
@@ -227,6 +228,24 @@ def test_faults_are_spread_over_the_kinds_of_failure_that_the_suite_lacks():
     rows = np.arange(20)
     plain = baseline_choices(signals[1], rows, rows[:0], rows, budget=20, before=signals[0])["disagreement"]
     assert kinds[plain].tolist() == kinds[::-1].tolist()
+
+
+def test_a_pick_discounts_only_the_like_disagreements_with_its_pair_of_answers():
+    # Rows 0 to 2 change from class 0 to 1, and row 3 from 0 to 2. Rows 0 and 1 lie together.
+    chances, changed_to = np.array([0.8, 0.7, 0.5, 0.3]), np.eye(3)[[1, 1, 1, 2]]
+    mean = np.log(np.outer(chances, [1, 0, 0]) + changed_to * (1 - chances[:, None]) + 1e-12)
+    old, new = (mean + sign * 3 * ([1, 0, 0] - changed_to) for sign in (1, -1))
+    points = torch.eye(2)[[0, 0, 1, 0]]
+    # After row 0, row 1 is worth 0.7 × (1 − 0.8) = 0.14, row 2 0.5 × (1 − 0.8 / 4) = 0.4, and row 3 0.3.
+    assert seek_faults(old, new, points.__getitem__, 4, 4).tolist() == [0, 2, 3, 1]
+    # Without the geometry row 1 is worth 0.7 × (1 − 0.8 / 4) = 0.56, and then row 2 is worth 0.33.
+    was, now = ({"logits": logits, "activation": points.numpy()} for logits in (old, new))
+    rows = np.arange(4)
+    blind = baseline_choices(now, rows, rows[:0], rows, budget=4, before=was)["answer_pairs"]
+    assert blind.tolist() == [0, 1, 2, 3]
+    # Two copies of row 1 in the suite take that down to 0.33 × (1 − 0.7 / 4)² = 0.22, below row 3.
+    later = baseline_choices(now, rows, rows[[1, 1]], rows, budget=4, before=was)["answer_pairs"]
+    assert later.tolist() == [0, 1, 3, 2]
 
 
 def test_looking_for_faults_finds_more_regressions_than_restoring_coverage(digits):

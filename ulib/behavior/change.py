@@ -13,7 +13,7 @@ from ulib.behavior.signals import Signals
 from ulib.behavior.space import Space
 from ulib.errors import UlibError, unknown
 
-_RIDGE, _MOST_SHARE, _MOST_LANDMARKS = 0.01, 0.4, 4000
+_RIDGES, _MOST_SHARE, _MOST_LANDMARKS = (0.01, 0.1, 1.0), 0.4, 4000
 _VALIDATION, _FEWEST_HELD_OUT = 100, 10
 
 
@@ -45,10 +45,11 @@ def estimate_change(
     weights: SignalWeights | None = None,
     seed: int = 0,
 ) -> Change:
-    """Estimate a changed model's geometry as K + W (K′ − K)[L, L] Wᵀ, with W = K[:, L] (K[L, L] + 0.01 I)⁻¹.
+    """Estimate a changed model's geometry as K + W (K′ − K)[L, L] Wᵀ, with W = K[:, L] (K[L, L] + λ I)⁻¹.
 
     The landmarks L double until the error on held-out points is within `tolerance`. Past 40% of the
-    reference or 4,000 landmarks, everything is recomputed. No row is read twice.
+    reference or 4,000 landmarks, everything is recomputed. No row is read twice. λ is 0.01, 0.1 or 1,
+    whichever errs least on those points.
 
     Args:
         old: The old model's signals, the reference inputs first.
@@ -77,17 +78,21 @@ def estimate_change(
             further = farthest_first(before[:reference], before[chosen], taken, count - len(chosen))
             chosen = np.array([*chosen, *further])
         known = embed(read_new(np.concatenate([chosen, held_out])), slice(count, None), weights=weights)
-        estimate = extrapolate(before[held_out], before[chosen], known[:count])
-        error = _relative_error(estimate, known[count:], before[held_out])
+        marks, stale = (before[chosen], known[:count]), before[held_out]
+        # A small ridge follows a smooth change, but fits the noise of a rough one.
+        error, ridge = min(
+            (_relative_error(extrapolate(stale, *marks, ridge), known[count:], stale), ridge)
+            for ridge in _RIDGES
+        )
         if error <= tolerance:
-            return Change(before, extrapolate(before, before[chosen], known[:count]), error, chosen, False)
+            return Change(before, extrapolate(before, *marks, ridge), error, chosen, False)
         count *= 2
     del before
     after = embed(read_new(everyone), slice(reference), weights=weights)
     return Change(embed(old, slice(reference), weights=weights), after, error, chosen, True)
 
 
-def extrapolate(points: Tensor, old: Tensor, new: Tensor, ridge: float = _RIDGE) -> Tensor:
+def extrapolate(points: Tensor, old: Tensor, new: Tensor, ridge: float = _RIDGES[0]) -> Tensor:
     """Unit points whose inner products are the estimate, as the landmarks move from `old` to `new`.
 
     With old = U S Vᵀ, the estimate is what the landmarks don't explain of each point, beside W · new.

@@ -147,7 +147,7 @@ def select_tests(
         candidates: The inputs to choose from.
         goal: `coverage` restores the suite's coverage, in a geometry that is estimated from landmarks, or
             recomputed if the estimate fails its own check. `faults` looks for regressions: it takes inputs
-            whose answer changed, each as unlike the others as it can, and then the least confident.
+            whose answer changed, the likeliest new kind of failure first, and then the least confident.
         signals: As for `coverage`, as are `share`, `clustering` and `anchors`.
         landmarks: The share of the reference at which the new model is read first. 1 reads it everywhere.
         tolerance: The largest error to accept in the estimate, relative to the size of the change.

@@ -89,16 +89,13 @@ def neighbours(points: Tensor, rows: np.ndarray, count: int) -> tuple[np.ndarray
     return (found >> 32).int().view(torch.float32).numpy(), (found & 0xFFFFFFFF).numpy()
 
 
-def farthest_first(points: Tensor, taken: Tensor, excluded: Any, count: int, worth: Any = 1.0) -> list[int]:
-    """`count` rows, none `excluded`, each the farthest from the points `taken` and the rows before it.
-
-    A row's squared distance is multiplied by its `worth`, which alone decides while nothing is taken.
-    """
-    squares = nearest(points, taken)[0].square().clamp_max(1e30)
+def farthest_first(points: Tensor, taken: Tensor, excluded: Any, count: int) -> list[int]:
+    """`count` rows, none `excluded`, each the farthest from the points `taken` and the rows before it."""
+    squares = nearest(points, taken)[0].square()
     squares[excluded] = -torch.inf
     rows, norms = [], torch.linalg.vector_norm(points, dim=1).square()
     for _ in range(count):
-        rows.append(row := int((squares * worth).argmax()))
+        rows.append(row := int(squares.argmax()))
         squares = torch.minimum(squares, norms + norms[row] - 2 * (points @ points[row]))
         squares[row] = -torch.inf
     return rows

@@ -101,32 +101,55 @@ def seek_faults(
     candidates: int,
     budget: int,
 ) -> np.ndarray:
-    """The order of `_disagreement`, with the disagreements spread over the geometry.
+    """The order of `_disagreement`, with the disagreements spread over pairs of answers and the geometry.
 
     Args:
         old: The old model's logits on the `candidates` and then on the present tests; `new` likewise.
         place: Gives the points of some rows. Only disagreements are placed.
     """
-    order, chance = _disagreement(old, new)
+    order, chance, answers = _disagreement(old, new)
     order, suspects = order[order < candidates], np.flatnonzero(chance)
-    tested = torch.from_numpy(suspects >= candidates)
+    tested = suspects >= candidates
     if count := min(budget, int((~tested).sum())):
-        points, worth = place(suspects), torch.from_numpy(chance[suspects])
-        order[:count] = suspects[farthest_first(points, points[tested], tested, count, worth)]
+        points = place(suspects)
+
+        def likeness(row: int) -> np.ndarray:  # the same pair of answers is worth a quarter by itself
+            return (points @ points[row]).clamp(0.5, 1).square().numpy()
+
+        order[:count] = suspects[_spread(chance[suspects], answers[suspects], likeness, tested, count)]
     return order[:budget]
 
 
-def _disagreement(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows by their chance of being a regression and then by the new model's doubt, and that chance.
+def _spread(
+    chance: np.ndarray, answers: np.ndarray, likeness: Callable[[int], Any], tested: np.ndarray, count: int
+) -> list[int]:
+    """`count` rows, each the likeliest to be a regression of a kind that no earlier test has shown.
 
-    It is 0 where the answers agree, and otherwise the two models' mean probability of the old answer.
+    A test can only stand for rows with its pair of `answers`, and does so by its chance and their `likeness`.
+    """
+    worth, free, rows = chance.copy(), ~tested, np.flatnonzero(tested).tolist()
+    for turn in range(len(rows) + count):
+        if turn == len(rows):
+            rows.append(int(np.where(free, worth, -1).argmax()))
+        row = rows[turn]
+        free[row] = False
+        worth *= 1 - chance[row] * likeness(row) * (answers == answers[row])
+    return rows[len(rows) - count :]
+
+
+def _disagreement(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rows by their chance of being a regression and then by the new model's doubt; that chance; and a
+    number for each row's pair of answers.
+
+    The chance is 0 where the answers agree, and otherwise that of the old answer under the mean logits.
     """
     if old.shape != new.shape:
         raise UlibError(f"Models with {old.shape[1]} and {new.shape[1]} classes have no answers to compare.")
-    old, new = (softmax(logits.astype(float), axis=1) for logits in (old, new))
-    answers = old.argmax(1)
-    chance = (old + new)[np.arange(len(old)), answers] / 2 * (answers != new.argmax(1))
-    return np.lexsort((np.square(new).sum(1), -chance)), chance
+    was, now = old.argmax(1), new.argmax(1)
+    pooled = softmax((old.astype(float) + new) / 2, axis=1)[np.arange(len(old)), was]
+    chance = pooled.clip(1e-300) * (was != now)
+    sureness = np.square(softmax(new.astype(float), axis=1)).sum(1)
+    return np.lexsort((sureness, -chance)), chance, was * old.shape[1] + now
 
 
 def surprise(signals: Signals, reference: np.ndarray) -> np.ndarray:
@@ -173,7 +196,8 @@ def baseline_choices(
 
     `random`; `stratified`, random within each predicted class in turn; `deepgini`, the largest 1 − Σp²;
     `surprise`, the most surprising; and `neurons`, the most additional neuron coverage. With the signals
-    `before` a change there is also `disagreement`: changed answers, the likeliest regression first.
+    `before` a change there is also `disagreement`: changed answers, the likeliest regression first;
+    and `answer_pairs`, which spreads them as `goal="faults"` does, but without the geometry.
     `reference`, `tests` and `candidates` are row numbers in `signals`, which hold `activation` and `logits`.
     """
     check_budget(budget, len(candidates))
@@ -189,5 +213,10 @@ def baseline_choices(
         "neurons": np.concatenate([covering, shuffled[~np.isin(shuffled, covering)]]),
     }
     if before is not None:
+        rows = np.concatenate([candidates, tests])
+        was, now = before["logits"][rows], signals["logits"][rows]
         orders["disagreement"] = _disagreement(before["logits"][candidates], logits)[0]
+        orders["answer_pairs"] = seek_faults(
+            was, now, lambda some: torch.zeros(len(some), 1), len(candidates), budget
+        )
     return {name: order[:budget] for name, order in orders.items()}
