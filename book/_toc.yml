@@ -7,6 +7,7 @@ parts:
       - file: first_audit
   - caption: Membership inference
     chapters:
+      - file: method_ranking
       - file: vision_benchmarks
       - file: ruli_games
       - file: fooling_audits
