@@ -153,12 +153,40 @@ def test_the_riskiest_path_is_decided_first(audit, cell):
     assert list(decided.path) == ["smoking -> cholesterol"]
 
 
-def test_guided_spending_finds_a_leak_sooner(audit, cell):
-    def cost(spending):
-        report = audit(lambda rows: 0.2 + 0.0025 * rows.pressure, spending=spending, search_subgroups=False)
-        return report.table.query("metric == 'decided_at' and verdict == 'LEAK'").value.min()
+def queries_to_name(planted, weight, **options):
+    """The target moves four columns alike, and noise makes `a` the best proxy and `d` the worst."""
+    rng = np.random.default_rng(0)
+    z = rng.integers(2, size=600)
+    table = pd.DataFrame({name: z + rng.normal(0, 3**n / 3, 600) for n, name in enumerate("abcd")} | {"z": z})
+    known = {"graph": "z -> a, b, c, d", "equations": dict.fromkeys("abcd", lambda rows: rows.z)}
+    report = fuzz(
+        lambda rows: 0.5 + weight * np.sin(np.pi * rows[planted]),
+        table,
+        target="z",
+        budget=3_000,
+        search_subgroups=False,
+        **known | options,
+    )
+    named = report.table.query("metric == 'decided_at' and verdict == 'LEAK'").set_index("path").value
+    assert set(named.index) == {"total", f"z -> {planted}"}
+    return named[f"z -> {planted}"]
 
-    assert cost("guided") < cost("uniform")
+
+def test_uniform_spending_favours_no_path_and_guided_the_best_proxy():
+    """So large a leak is named by its first batch, and its cost tells its place in the queue."""
+    assert queries_to_name("a", 0.5) < queries_to_name("d", 0.5)
+    best, worst = (
+        np.array([queries_to_name(name, 0.5, spending="uniform", seed=seed) for seed in range(16)])
+        for name in "ad"
+    )
+    assert 4 <= (best < worst).sum() <= 12  # a fair coin does so 49 times in 50
+    assert best.max() > 2 * best.min()  # it came early, and it came late
+    assert queries_to_name("a", 0.5, spending="uniform", priority=["z -> a"]) == best[0]
+
+
+@pytest.mark.parametrize("planted", "ad")
+def test_guided_spending_names_a_faint_planted_path_sooner(planted):
+    assert queries_to_name(planted, 0.03) < queries_to_name(planted, 0.03, spending="uniform")
 
 
 def test_columns_that_the_model_does_not_receive_cost_nothing(audit, cell):

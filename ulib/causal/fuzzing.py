@@ -84,7 +84,7 @@ def fuzz(
         paths: Further tests: `"z -> a -> b -> model"`, `"all"` single paths, or `"entries"`, which changes
             one of the model's inputs at a time.
         priority: Paths from the riskiest down, to be decided first.
-        spending: `guided` or `uniform`.
+        spending: `guided`, or `uniform`: the tests take turns in a random order, whatever their `priority`.
         references: Models retrained without the target. Their queries are not charged.
         oracle: `influence` (no effect) or `retraining` (no more than the references', the default if given).
         subgroups: Rules to test by themselves, such as `"age >= 60"`.

@@ -1,5 +1,6 @@
 """One audit: which checks exist, how they share the error rate, and in what order they run."""
 
+import random
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -98,12 +99,12 @@ class FuzzRun:
     def _spend(self) -> None:
         spent, limit, guided = self.budget.spent, self.budget.limit, self.options.spending == "guided"
         early = spent + _BUDGET_BEFORE_SEARCH * (limit - spent)
-        spend(self._by_strength(), self._is_open, early, guided)
+        spend(self._queue(), self._is_open, early, guided)
         self._name_undeclared()
         if self.options.search_subgroups:
             spend(self.paths, self._worth_searching, early, guided)
             self._search()
-        spend(self._by_strength(), self._is_open, limit, guided)
+        spend(self._queue(), self._is_open, limit, guided)
         self._name_undeclared()
         spend(self.causal, self._is_blurred, limit, guided=False)
         if self._may_pass():
@@ -260,8 +261,10 @@ class FuzzRun:
             return proxies.swap(self.records, proxy.columns)
         return proxies.same_quantile(self.records, self.scm.target, proxy.name)
 
-    def _by_strength(self) -> list[Check]:
-        """Ties go to the path whose first hop reveals most about the target."""
+    def _queue(self) -> list[Check]:
+        """Guided, ties go to the path whose first hop reveals most about the target. Uniform, to chance."""
+        if self.options.spending == "uniform":
+            return random.Random(int(self.options.seed)).sample(self.checks, len(self.checks))
         strength = {proxy.name: proxy.strength.value for proxy in self.proxies}
         return sorted(
             self.checks, key=lambda c: -strength.get(c.route.nodes[:2][-1], 1.0) if c.route else 0.0
