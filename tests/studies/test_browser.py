@@ -42,8 +42,9 @@ def test_a_chapter_reads_well_and_its_buttons_work(site):
     with runpy.run_path(str(HERE / "browser.py"))["chromium"]() as browser:
         for width in (1280, 390):
             for theme in ("light", "dark"):
-                browser.open(page, width, theme)
-                assert (browser.run(FAULTS), browser.errors()) == ([], []), (width, theme)
+                for address in ((site / "index.html").as_uri(), page):
+                    browser.open(address, width, theme)
+                    assert (browser.run(FAULTS), browser.errors()) == ([], []), (address, width, theme)
 
         for rule, fault in PLANTED.items():
             assert fault not in str(browser.run(FAULTS))
@@ -51,6 +52,10 @@ def test_a_chapter_reads_well_and_its_buttons_work(site):
             assert fault in str(browser.run(FAULTS))
 
         browser.open(page)
+        code = "return document.querySelector('.tag_hide-input pre').checkVisibility()"
+        assert not browser.run(code)
+        browser.click(".tag_hide-input summary")
+        assert browser.run(code)
         download = browser.run("return document.querySelector('a.btn-download-source-button').href")
         assert read_notebook(Path(url2pathname(urlparse(download).path))).cells
         browser.run("window.print = () => { window.printed = true }")

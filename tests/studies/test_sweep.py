@@ -86,11 +86,12 @@ def test_a_studys_own_label_and_claims_are_kept():
     )
     runs = {
         "rate=a,b": report(["a", "b"], [{"rate": 1}, {"rate": 2}], claims=[claim]),
-        "rate=none": report(None, [{}]),
+        "rate=none": report(None, [{}], verdict="LEAK", summary="All of it."),
     }
     both = compare("rate", runs)
     assert both.table["rate"].tolist() == ["a,b", "a,b", "none"]
     assert both.table["study_rate"].tolist()[:2] == [1, 2] and len(both.details["Comparison"]) == 3
+    assert both.reasons == ["rate=none: LEAK. All of it."]
     assert both.parameters == {"same": 1, "rate": [["a", "b"], None]}
     assert [(one.id, one.statement) for one in both.claims] == [("c@rate=a,b", "With rate=a,b: It leaks.")]
 

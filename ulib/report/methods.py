@@ -42,7 +42,7 @@ def paragraph(report: "Report") -> str:
         if (found := [name for name in cited.split() if name in names])
     ]
     papers = [one for one in SOURCES if any(c.source.startswith(one.split(",")[0]) for c in report.claims)]
-    every = dict(flat(report.parameters))
+    every = dict(flat(report.parameters, digits=6))
     settings = [f"{name} = {value}" for name, value in every.items() if 0 < len(value) <= _LONGEST_SETTING]
     rest = ", and the longer ones in results.json" * any(
         len(one) > _LONGEST_SETTING for one in every.values()
@@ -87,9 +87,11 @@ def export_methods(report: "Report", folder: Path) -> list[Path]:
     return list(forms)
 
 
-def flat(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def flat(record: Mapping[str, Any], prefix: str = "", digits: int = 0) -> Iterator[tuple[str, str]]:
     for name, value in record.items():
         if isinstance(value, Mapping):
-            yield from flat(value, f"{prefix}{name}.")
+            yield from flat(value, f"{prefix}{name}.", digits)
+        elif digits and isinstance(value, float):
+            yield f"{prefix}{name}", f"{value:.{digits}g}"
         elif value is not None:
             yield f"{prefix}{name}", ", ".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -101,7 +101,7 @@ def _pages(runs: list[Outcome]) -> dict[str, tuple[str, NotebookNode]]:
     for one in others:
         kind = "Published results" if one.published and not first.published else "Results"
         listed = f"{kind} on {one.dataset}" if one.dataset else kind
-        pages[one.page] = listed, reading.results(one, f"{title(one.notebook)}: {kind.lower()}")
+        pages[one.page] = listed, reading.results(one, f"{title(one.notebook)} ({kind.lower()})")
         links.append(f'<a href="{one.page}.html">{html.escape(listed.replace(kind, kind.lower(), 1))}</a>')
     pointer = f"See also the {', '.join(links)}." if links else ""
     builds = ([one for one in runs if one.published == stored] for stored in (False, True))

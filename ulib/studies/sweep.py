@@ -10,7 +10,7 @@ import pandas as pd
 
 from ulib.errors import UlibError
 from ulib.report import Picture, Report, label, plot_intervals, wide_table
-from ulib.report.display import PALETTE
+from ulib.report.display import PALETTE, heading
 from ulib.report.results import MEASURES
 from ulib.studies import run
 from ulib.studies.catalog import Chapter, prepare
@@ -80,10 +80,11 @@ def compare(name: str, reports: dict[str, Report]) -> Report:
         for key, value in first.parameters.items()
         if all(one.parameters.get(key) == value for one in reports.values())
     }
+    outcomes = {key: list(filter(None, (one.verdict, one.summary))) for key, one in reports.items()}
     return Report(
         title=f"{first.title}, by {name}",
         table=table.assign(**{name: cells}),
-        reasons=[f"{key}: {one.verdict}" for key, one in reports.items() if one.verdict],
+        reasons=[f"{key}: {'. '.join(said)}" for key, said in outcomes.items() if said],
         notes=list(dict.fromkeys(note for one in reports.values() for note in one.notes)),
         details={"Comparison": wide_table(filled, [*labels, "metric"], name, ".4g")} if len(table) else {},
         pictures=[_picture(table.reset_index(drop=True), name, labels)] if len(table) else [],
@@ -111,6 +112,6 @@ def _picture(table: pd.DataFrame, name: str, labels: list[str]) -> Picture:
     inks = dict(zip(table[name].unique(), PALETTE * len(table), strict=False))
     part = f" These are the first {_ROWS_DRAWN} of its {len(set(rows))} rows." * (len(drawn) < len(table))
     return Picture(
-        f"{metric} for each value of {name}, with its interval.{part}",
+        f"{heading(metric)} for each value of {name}, with its interval.{part}",
         lambda: plot_intervals(drawn, " row", hue=name, colors=inks.__getitem__),
     )
