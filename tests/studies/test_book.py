@@ -96,6 +96,15 @@ def test_a_claim_is_contradicted_if_any_run_contradicts_it(toy_book):
     assert overview.claims_page(first, [], only_contradicted=True) == "<p>No run contradicts a claim.</p>\n"
 
 
+def test_one_statement_is_one_row_whatever_its_id_on_each_dataset(toy_book):
+    runs = [
+        edition.Outcome(one, one.notebook, [{"id": one.name, "statement": "Same.", "status": "reproduced"}])
+        for one in book.choose("laptop", ["ruli_games"])
+    ]
+    table = overview.across(runs)
+    assert (table.count("Same."), table.count("ulib-status")) == (1, 2)
+
+
 def test_the_claims_page_shows_marks_and_what_was_not_testable(toy_book):
     [chapter] = book.choose("quick", ["ruli_games"])
     claim = {"id": "a", "statement": "A", "ours": "1", "status": "not_testable", "marks": ["self-test"]}

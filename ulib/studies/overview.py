@@ -72,7 +72,8 @@ def across(runs: list[Outcome]) -> str:
 
 
 def _claims(columns: Mapping[str, list[Outcome]]) -> dict[str, dict[str, list[dict[str, Any]]]]:
-    """By study and then by claim, what each run found."""
+    """By study and then by claim, what each run found. Claims with one id or one statement are one claim."""
+    keys: dict[tuple[str, str], str] = {}
     studies: dict[str, dict[str, list[dict[str, Any]]]] = {study: {} for study in STUDIES}
     for column, outcomes in columns.items():
         for one in outcomes:
@@ -81,7 +82,8 @@ def _claims(columns: Mapping[str, list[Outcome]]) -> dict[str, dict[str, list[di
             about = {"column": column, "dataset": dataset, "run": run, "changed": bool(one.warning)}
             for claim in one.claims:
                 entry = claim | about | {"link": _link(one, claim.get("figure", ""))}
-                studies.setdefault(one.chapter.study, {}).setdefault(claim["id"], []).append(entry)
+                key = keys.setdefault((one.chapter.study, claim["statement"]), claim["id"])
+                studies.setdefault(one.chapter.study, {}).setdefault(key, []).append(entry)
     return studies
 
 
