@@ -56,7 +56,6 @@ def claims_page(published: list[Outcome], current: list[Outcome], *, only_contra
         titles=titles,
         missing=[one.chapter.study for one in published if not one.published],
         tallies={} if only_contradicted else tallies,
-        unfolded=only_contradicted,
     )
 
 
