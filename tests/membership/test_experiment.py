@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -8,7 +9,18 @@ from ulib import UlibError
 from ulib.data import load_images
 from ulib.fleet import Fleet, Recipe, model_factory
 from ulib.fleet.readings import margin
-from ulib.membership import FORGET, OUT, RETAIN, Experiment, Games, Schedule, forget_in_rounds, play, tune
+from ulib.membership import (
+    FORGET,
+    OUT,
+    RETAIN,
+    Experiment,
+    Games,
+    Schedule,
+    forget_in_rounds,
+    play,
+    plot_trends,
+    tune,
+)
 from ulib.membership.design.tuning import Score, search
 from ulib.unlearning import method
 
@@ -133,6 +145,19 @@ def test_games_play_on_a_part_and_say_where_a_method_diverged(memorising):
     assert ours.difference(lost).status == lost.difference(ours).status == "diverged"
     table = games.table("auc", targets="some")[["method", "targets", "status"]]
     assert table.to_numpy().tolist() == [["identity", "some", "ok"], ["explode", "some", "diverged"]]
+
+
+def test_a_lead_is_the_first_attack_minus_the_second_and_is_drawn_along_its_label(memorising):
+    outcomes, two = memorising.run(["identity"], retrained=False), ["ruli_privacy", "population"]
+    counts = [9, len(memorising.schedule.role)]
+    table = pd.concat(Games(outcomes, two, models=slice(n)).lead(*two, shadows=n) for n in counts)
+    evidence, expected = outcomes["identity"].evidence, []
+    for n in counts:
+        ruli, population = (play(evidence.subset(models=slice(n)), attack).auc().value for attack in two)
+        expected.append((n, ruli - population))
+    titles = {"shadows": "Shadows", "auc": "Lead"}
+    [ax] = plot_trends(table, "shadows", titles=titles, lines={"auc": 0}, bold=["identity"]).axes
+    assert np.allclose(ax.lines[0].get_xydata(), expected) and len(ax.collections) == 1
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from ulib.membership.design.tuning import Tuning, tune
 from ulib.membership.evidence import FORGET, OUT, RETAIN, UNOBSERVED, Evidence
 from ulib.membership.limits import Limits
 from ulib.membership.report.attack import attack
-from ulib.membership.report.figures import plot_epsilon, plot_roc, plot_rocs
+from ulib.membership.report.figures import plot_epsilon, plot_roc, plot_rocs, plot_trends
 from ulib.membership.report.games import Games
 from ulib.membership.verdict import Verdict, decide
 
@@ -51,6 +51,7 @@ __all__ = [
     "plot_epsilon",
     "plot_roc",
     "plot_rocs",
+    "plot_trends",
     "target_settings",
     "tune",
     "update_leakage",

@@ -3,12 +3,13 @@
 ROC curves have logarithmic axes, where the low false positive rates that matter for privacy can be seen.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import FixedLocator, LogLocator, NullLocator, PercentFormatter
 
 from ulib.membership.attacks.epsilon import Epsilons
 from ulib.membership.decisions import Decisions
@@ -88,6 +89,39 @@ def plot_rocs(panels: Mapping[str, Mapping[str, Decisions]]) -> Figure:
     if down > 1:
         names = map(label, next(iter(panels.values())))
         figure.legend(figure.axes[0].lines[1:], names, loc="outside upper center", ncols=5)
+    return figure
+
+
+def plot_trends(
+    table: pd.DataFrame,
+    x: str,
+    *,
+    titles: Mapping[str, str],
+    lines: Mapping[str, float],
+    bold: Collection[str],
+) -> Figure:
+    """Draw a results table as one line a method along its column `x`.
+
+    Args:
+        titles: The title of `x`, and of each metric that is to have a panel. All but `auc` are percentages.
+        lines: Where a panel's dashed reference line stands.
+        bold: The methods that get a thick line, and their intervals as a band.
+    """
+    metrics = [name for name in titles if name != x]
+    figure = Figure(figsize=(9, 4), layout="constrained")
+    for ax, metric in zip(figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True):
+        for name, line in table[table["metric"] == metric].groupby("method", sort=False):
+            ink, thick = color(str(name)), name in bold
+            ax.plot(line[x], line["value"], ".-", color=ink, lw=1 + 1.2 * thick, label=label(str(name)))
+            if thick:
+                ax.fill_between(line[x], line["low"], line["high"], color=ink, alpha=0.13, linewidth=0)
+        if metric in lines:
+            ax.axhline(lines[metric], color="black", linestyle="--", linewidth=0.8)
+        if metric != "auc":
+            ax.yaxis.set_major_formatter(PercentFormatter(1))
+        ax.xaxis.set_major_locator(FixedLocator(table[x].unique().tolist(), nbins=10))
+        ax.set(xlabel=titles[x], ylabel=titles[metric])
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
     return figure
 
 

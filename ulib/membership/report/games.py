@@ -40,6 +40,14 @@ class Games(dict[str, dict[str, Decisions]]):
             for row in decisions.rows(metrics or METRICS, method=method, attack=attack, **labels)
         )
 
+    def lead(self, attack: str, over: str, **labels: Any) -> pd.DataFrame:
+        """One attack's paired lead `over` another in AUC and in TPR at 1% FPR, as a results table."""
+        return pd.DataFrame(
+            played[attack].difference(played[over], metric).row(metric, method=method, **labels)
+            for method, played in self.items()
+            for metric in ("auc", "tpr@1%")
+        )
+
 
 class _Diverged(Decisions):
     def _statistic(self, metric: str | float) -> str:
