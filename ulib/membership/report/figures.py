@@ -109,7 +109,8 @@ def plot_trends(
     """
     metrics = [name for name in titles if name != x]
     figure = Figure(figsize=(9, 4), layout="constrained")
-    for ax, metric in zip(figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True):
+    axes = figure.subplots(1, len(metrics), squeeze=False, gridspec_kw={"wspace": 0.06})[0]
+    for ax, metric in zip(axes, metrics, strict=True):
         for name, line in table[table["metric"] == metric].groupby("method", sort=False):
             ink, thick = color(str(name)), name in bold
             ax.plot(line[x], line["value"], ".-", color=ink, lw=1 + 1.2 * thick, label=label(str(name)))
@@ -118,10 +119,10 @@ def plot_trends(
         if metric in lines:
             ax.axhline(lines[metric], color="black", linestyle="--", linewidth=0.8)
         if metric != "auc":
-            ax.yaxis.set_major_formatter(PercentFormatter(1))
+            ax.yaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 8):zg}%".replace("-", "−"))
         ax.xaxis.set_major_locator(FixedLocator(table[x].unique().tolist(), nbins=10))
         ax.set(xlabel=titles[x], ylabel=titles[metric])
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
     return figure
 
 
