@@ -1,9 +1,11 @@
 import io
 import warnings
+from itertools import pairwise
 
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
+import pytest
 from matplotlib.collections import LineCollection, PathCollection
 
 from ulib.report import Estimate, plot_intervals
@@ -43,3 +45,19 @@ def test_series_stand_side_by_side_and_names_stay_text():
     assert heights[0] < 0 < heights[1] < heights[2] < 1 < heights[3]
     assert [text.get_text() for text in figure.legends[0].texts] == names
     assert dict(mpl.rcParams) == before
+
+
+@pytest.mark.parametrize(("count", "low", "high"), [(1, 0.44, 0.7), (3, -0.004, 0.016), (4, 0.697, 0.7045)])
+def test_tick_labels_never_touch(count, low, high):
+    row = {
+        "Tiny ImageNet, with 14% of it forgotten" if count == 1 else "random batches": Estimate(
+            low, low, high
+        )
+    }
+    figure = plot_intervals({f"{panel}": row for panel in range(count)}, percent=["1", "3"])
+    figure.draw_without_rendering()
+    for ax in figure.axes:
+        start, end = ax.get_xlim()
+        boxes = [t.get_window_extent() for t in ax.get_xticklabels() if start <= t.get_position()[0] <= end]
+        assert len(boxes) >= 2
+        assert all(left.x1 + 6 < right.x0 for left, right in pairwise(boxes))

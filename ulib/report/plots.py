@@ -17,6 +17,7 @@ from ulib.report.display import GREY, INK, color, heading, label, styled
 from ulib.report.intervals import Estimate
 
 Band = tuple[float, float]
+_CHARACTERS = 76  # of tick labels that fit across a figure
 
 
 @styled()
@@ -76,9 +77,9 @@ def plot_intervals(
         _draw_panel(ax, table[table[panel] == name], line, band)
         ax.set_xlabel(title)
         ax.label_outer()
-        ax.locator_params(axis="x", nbins=max(15 // len(titles), 2), steps=[1, 2, 5, 10])
         if name in percent:
             ax.xaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 8):zg}%".replace("-", "−"))
+        _space_ticks(ax, _CHARACTERS // len(titles))
     axes[0].set(yticks=range(len(rows)), yticklabels=written, ylim=(len(rows) - 0.5, -0.5))
     if hue:
         keys = [Line2D([], [], color=to_hex(colors(name)), marker=mark) for name, mark in markers.items()]
@@ -92,6 +93,13 @@ def _table(estimates: Mapping[str, Mapping[Any, Estimate]], y: str, panel: str) 
         for name, column in estimates.items()
         for row, estimate in column.items()
     )
+
+
+def _space_ticks(ax: Axes, characters: int) -> None:
+    ax.locator_params(axis="x", nbins=max(characters // 5, 2), steps=[1, 2, 5, 10])
+    widest = max(len(text.get_text()) for text in ax.get_xticklabels())
+    bins = characters // (widest + 2)
+    ax.locator_params(axis="x", nbins=max(bins, 2), steps=[1, 2, 5, 10] if bins > 2 else [1, 2, 4, 5, 10])
 
 
 def _draw_panel(ax: Axes, table: pd.DataFrame, line: float | None, band: Band | None) -> None:
