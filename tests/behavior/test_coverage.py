@@ -96,6 +96,7 @@ def test_the_report_finds_a_planted_error_and_saves(digits, tmp_path):
     assert report.save(tmp_path).read_text().count("<img") == 3
     saved = json.loads((tmp_path / "results.json").read_text())
     assert saved["verdict"] is None
+    assert "300 reference inputs and 30 tests" in saved["procedure"]
     assert {"subspace_coverage", "point_coverage", "error_rate"} <= {row["metric"] for row in saved["table"]}
 
 

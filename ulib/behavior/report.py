@@ -70,6 +70,12 @@ class Survey:
             table=pd.DataFrame([estimate.row(name) for name, estimate in estimates.items()]),
             reasons=self._findings(),
             notes=self._limits(fell_back, parameters["checkpoints"]),
+            procedure=(
+                f"We placed {len(space.points):,} reference inputs and {len(self.suite):,} tests in the "
+                "model's behavior space, where inputs are close if their learning signals are, and measured "
+                f"the share of its {len(space.sizes)} subspaces that hold a test, and the share of the "
+                f"reference within a distance of {space.radius:.3g} of one."
+            ),
             details={title: table for title, table in details.items() if len(table)},
             pictures=[
                 _map_picture(space, self.suite, self.gaps, meaning, self.seed),
