@@ -12,6 +12,7 @@ from ulib.data import Dataset
 from ulib.fleet import Compute, Fleet, Loader, MuonRecipe, Recipe, Shadow, model_factory, stack, training
 from ulib.fleet import fleet as fleet_module
 from ulib.fleet.jobs import Setup
+from ulib.fleet.models.vision import ChannelsLast
 from ulib.fleet.readings import read_classifier
 from ulib.fleet.seeds import seeded
 from ulib.unlearning import catalogue, method
@@ -51,9 +52,16 @@ class Watch(TorchDispatchMode):
         return function(*arguments, **options or {})
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
-def test_a_stack_learns_in_bfloat16_and_channels_last_without_reading_back(device, monkeypatch):
+@pytest.fixture
+def bfloat16(monkeypatch):
+    """Any device can emulate it."""
     monkeypatch.setattr(training, "has_bfloat16", lambda _: True)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_a_stack_learns_in_bfloat16_and_channels_last_without_reading_back(device, bfloat16, monkeypatch):
+    monkeypatch.setattr(ChannelsLast, "cpu_bfloat16", True, raising=False)
     setup = Setup(DATA, CNN, RECIPE, 32, True, device).resident()
     model, loader = setup.original(SHADOWS), setup.loader([one.retain for one in SHADOWS], range(4))
     with Watch() as watch:
@@ -66,15 +74,14 @@ def test_a_stack_learns_in_bfloat16_and_channels_last_without_reading_back(devic
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
-def test_a_users_model_trains_in_its_own_precision_unless_it_asks(device, monkeypatch):
-    monkeypatch.setattr(training, "has_bfloat16", lambda _: True)
+def test_a_users_model_trains_in_its_own_precision_unless_it_asks(device, bfloat16):
     years = 2015 + torch.arange(256, device=device) % 9
     data, accuracy = Dataset("years", years[:, None].float(), (years > 2016).long(), ("old", "new")), {}
     for asks in (False, True):
         with seeded(0):
             model = nn.Sequential(nn.Linear(1, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 2)).to(device)
         if asks:
-            model.mixed_precision = True
+            setattr(model, "cpu_bfloat16" if device == "cpu" else "mixed_precision", True)
         Recipe(epochs=100, weight_decay=0)(model, Loader.over(data, np.arange(256), batch_size=256))
         accuracy[asks] = (model.eval()(data.x).argmax(1) == data.y).float().mean()
     assert accuracy[False] == 1 and accuracy[True] < 0.9  # in bfloat16, 2015 to 2020 are one number
