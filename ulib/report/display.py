@@ -29,6 +29,8 @@ _LOOKS = {
     "retrain": ("Retrain", GREEN),
     "finetune": ("Finetune", BLUE),
     "finetune_untuned": ("Finetune, untuned", "#6699CC"),
+    "finetune_harder": ("Harder Finetune", TEAL),
+    "badteach_harder": ("Harder BadTeach", "#664400"),
     "randlabel": ("RandLabel", ORANGE),
     "badteach": ("BadTeach", RED),
     "scrub": ("SCRUB", PINK),
