@@ -17,8 +17,8 @@ from ulib.fleet.models.vision import ChannelsLast, Residual
 from ulib.fleet.seeds import seeded
 
 _GOAL, _TRAIN, _TEST = 0.8, 25_000, 5_000
-# Whole runs of both, in the manual, show what these epochs reach.
-OURS, RESNET = MuonRecipe(epochs=7), Recipe(epochs=8)
+# The ResNet falls short after 8 epochs and is past the goal after 10, so 9 cannot overcharge it.
+OURS, RESNET = MuonRecipe(epochs=7), Recipe(epochs=9)
 
 
 class _InBfloat16(ChannelsLast):

@@ -24,6 +24,7 @@ INDIGO, WINE, OLIVE, TEAL, PURPLE, ROSE = "#332288", "#882255", "#999933", "#44A
 INK, GREY = "#222222", "#8A8A8A"
 PALETTE = [BLUE, ORANGE, GREEN, RED, PINK, SKY, INDIGO, WINE, OLIVE, TEAL, PURPLE, ROSE]
 
+_DATASETS = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "tiny_imagenet": "Tiny ImageNet"}
 _LOOKS = {
     "identity": ("Identity", INK),
     "retrain": ("Retrain", GREEN),
@@ -111,8 +112,8 @@ def color(name: str) -> str:
 
 
 def label(name: str) -> str:
-    """How a method or attack is written in print."""
-    return _LOOKS[name][0] if name in _LOOKS else name
+    """How a method, attack or dataset is written in print."""
+    return _LOOKS[name][0] if name in _LOOKS else _DATASETS.get(name, name)
 
 
 def heading(metric: object) -> str:
