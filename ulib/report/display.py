@@ -30,7 +30,7 @@ _LOOKS = {
     "retrain": ("Retrain", GREEN),
     "finetune": ("Finetune", BLUE),
     "finetune_untuned": ("Finetune, untuned", "#6699CC"),
-    "finetune_harder": ("Harder Finetune", TEAL),
+    "finetune_harder": ("Harder Finetune", PURPLE),
     "badteach_harder": ("Harder BadTeach", "#664400"),
     "randlabel": ("RandLabel", ORANGE),
     "badteach": ("BadTeach", RED),
