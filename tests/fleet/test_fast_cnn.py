@@ -1,5 +1,8 @@
 """The CNN worth deploying, and the recipe that trains it."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -41,3 +44,21 @@ def test_fast_cnn_refuses_a_table():
     data = Dataset("table", torch.zeros(4, 3), torch.arange(4) % 2, ("a", "b"))
     with pytest.raises(UlibError, match="needs images"):
         model_factory("fast_cnn", data)()
+
+
+def test_a_run_that_has_trained_finds_the_models_of_one_that_has_not():
+    script = """
+import numpy as np
+from ulib.data import load_images
+from ulib.fleet import Fleet, MuonRecipe, Shadow, model_factory
+
+data = load_images("digits")
+for _ in range(2):
+    fleet = Fleet(data, model_factory("fast_cnn", data, width=12), MuonRecipe(epochs=1))
+    fleet.train([Shadow(0, np.arange(64))])
+print(fleet.reuse.notes())
+"""
+    printed = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
+    assert "1 stored model" in printed

@@ -103,3 +103,26 @@ def test_keys_are_the_same_in_another_process():
     )
     assert here["key"].durable
     assert there.strip() == str(here["key"])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_using_an_optimiser_does_not_change_its_class(order):
+    def make(rate):
+        class Own(torch.optim.SGD):
+            @torch.no_grad()
+            def step(self):
+                self.param_groups[0]["params"][0].mul_(rate)
+
+        class Heir(Own):
+            pass
+
+        return Own, Heir
+
+    classes = make(0.5)
+    before = fingerprint(classes)
+    for optimiser in classes[::order]:
+        optimiser([nn.Parameter(torch.ones(1))])
+        assert fingerprint(classes) == before
+    others = make(0.9)
+    others[0]([nn.Parameter(torch.ones(1))])
+    assert fingerprint(others) != before

@@ -3,6 +3,7 @@
 import copyreg
 import dis
 import hashlib
+import inspect
 import os
 import sys
 import types
@@ -77,6 +78,16 @@ def _version(module_name: str | None) -> str:
 def _instructions(code: types.CodeType) -> list[dis.Instruction]:
     inner = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
     return [*dis.get_instructions(code), *(one for part in inner for one in _instructions(part))]
+
+
+def _as_written(cls: type) -> dict[str, Any]:
+    """A class's own members. Making an optimiser wraps its class's `step`, even an inherited one."""
+    members = dict(vars(cls))
+    if issubclass(cls, torch.optim.Optimizer) and getattr(members.get("step"), "hooked", False):
+        members["step"] = step = members["step"].__wrapped__
+        if inspect.unwrap(step) is inspect.unwrap(super(cls, cls).step):  # type: ignore[misc]
+            del members["step"]
+    return members
 
 
 class _Walk:
@@ -212,7 +223,7 @@ class _Walk:
             return self.note(cls.__module__, cls.__qualname__, _version(cls.__module__))
         self.add((cls.__name__, cls.__bases__))
         generated = ("__repr__", "_make", "_replace", "_asdict", *getattr(cls, "_fields", ()))
-        for name, member in sorted(vars(cls).items()):
+        for name, member in sorted(_as_written(cls).items()):
             bookkeeping = name.startswith(("__", "_abc_")) and not isinstance(member, types.FunctionType)
             if not (bookkeeping or name in generated):
                 self.add((name, member))
