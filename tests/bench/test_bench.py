@@ -102,7 +102,8 @@ def test_the_three_ways_agree(name, small):
 
 @pytest.mark.parametrize(("name", "verdict"), [("badteach", "LEAK"), ("retrain", "PASS")])
 def test_the_fewest_shadows_are_those_of_the_editions_evidence(name, verdict):
-    evidence = Evidence.load(ROOT / "book" / "edition" / "evidence" / f"cifar10_{name}.npz")
+    stored = name.replace("badteach", "badteach_harder")  # which has the settings that the benchmark runs
+    evidence = Evidence.load(ROOT / "book" / "edition" / "evidence" / f"cifar10_{stored}.npz")
     fewer, enough = (decide(evidence.subset(models=slice(FEWEST[name] - less))).verdict for less in (3, 0))
     assert (fewer, enough) == ("INCONCLUSIVE", verdict)
 
