@@ -69,3 +69,8 @@ def test_a_report_ends_with_what_to_do(audit, verdict, advice, method, tmp_path)
     assert [step.text for step in steps.select("li")] == ulib.Report.load(tmp_path).next_steps
     ending = (tmp_path / "report.md").read_text("utf-8").partition("### What to do next")[2]
     assert len(ending.strip().splitlines()) == len(report.next_steps) > 1
+
+
+def test_reused_models_give_no_estimate_of_the_time_to_settle(empty_cache):
+    first, again = (few("retrain", 2).reasons[1] for _ in range(2))
+    assert "more, about" in first and "more, if the estimates hold" in again

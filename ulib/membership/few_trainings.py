@@ -88,7 +88,8 @@ def audit_in_few(
         if not unsettled:
             break
     used = tuned + count + shadows
-    each = (time.perf_counter() - started) / (count + shadows)
+    reused = task.reuse.provenance()["models"]  # which took no time, and so tell nothing of the next
+    each = None if reused else (time.perf_counter() - started) / (count + shadows)
     results = {name: _joined(readings) for name, readings in seen.items()}
     report = _report(findings, results, reference, setting, len(coins.targets), (tuned, each))
     report.details |= details
@@ -196,7 +197,7 @@ def _report(
     reference: Arrays,
     setting: Setting,
     targets: int,
-    cost: tuple[int, float],
+    cost: tuple[int, float | None],
 ) -> Report:
     reports = {
         name: report_pooled(found, name, *cost)
