@@ -46,7 +46,7 @@ def test_a_table_in_both_forms():
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs")
 def test_latex_compiles(tmp_path):
-    table = latex_table(pd.DataFrame({"x": [*ODD, "[1]", "ℓ1 ≥ −2 ± 3 × α → ½"]}), "A\n\n100% caption")
+    table = latex_table(pd.DataFrame({"x": [*ODD, "[1]", "ℓ1 ≥ −2 ± 3 × α → ½ ⅛ φ ●"]}), "A\n\n100% caption")
     table += as_latex(" ".join([*ODD, *SOURCES]))
     document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{table}\end{{document}}"
     (tmp_path / "paper.tex").write_text(document, encoding="utf-8")

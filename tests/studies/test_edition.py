@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
+from ulib.report.export import latex_text
 from ulib.studies import book, edition, overview
 from ulib.studies.catalog import STUDIES, prepare
 from ulib.studies.parameters import tagged
@@ -42,6 +43,13 @@ def test_the_run_states_a_finding_and_uses_no_anchor_twice(run):
     assert any(one["finding"] for one in edition.anchors(run.notebook.cells).values())
     names = Counter(name for cell in run.notebook.cells for name in edition.anchors([cell]))
     assert [name for name, count in names.items() if count > 1] == []
+
+
+@every_run
+def test_pdflatex_can_read_every_symbol_that_the_run_shows(run):
+    outputs = [output for cell in run.notebook.cells for output in cell.get("outputs", [])]
+    shown = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
+    assert {sign for sign in latex_text(shown) if ord(sign) > 255} <= set("–‘’“”…")
 
 
 @pytest.mark.parametrize("study", STUDIES)

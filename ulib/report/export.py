@@ -16,6 +16,7 @@ _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasc
 _LATEX |= {sign: f"${sign}$" for sign in "<>|"} | {"−": "$-$"}
 _NAMES = "alpha beta gamma delta varepsilon lambda mu rho sigma tau Delta ell le ge ne approx to surd infty"
 _LATEX |= {sign: f"$\\{name}$" for sign, name in zip("αβγδελμρστΔℓ≤≥≠≈→√∞", _NAMES.split(), strict=True)}
+_LATEX |= {"φ": r"$\varphi$", "●": r"$\bullet$", "⅛": r"$\frac{1}{8}$"}
 
 
 def export(item: Figure | pd.DataFrame, caption: str, folder: Path, name: str) -> list[Path]:
