@@ -2,7 +2,9 @@
 #   make book [SCALE=laptop]       run every study and build the book
 #   make published                 build the book from the stored edition, computing nothing
 #   make lab                       open the notebooks in JupyterLab
-#   make test, make lint           the checks that CI runs
+#   make test                      run the quick tests
+#   make test-slow                 run those that build the book, or start a notebook, Dask or a browser
+#   make lint                      check the style, the types and the order of imports
 #   make gpu-check                 check ulib on this machine's GPU, and write gpu-check.md
 #   make edition [CHAPTER=name]    run the chapters on the real data, and store them in book/edition
 #   make lock                      bring requirements.lock up to date with pyproject.toml (needs uv)
@@ -12,8 +14,9 @@ PYTHON ?= python3 python3.13 python3.12 python3.11 python
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALLED := .venv/installed
 SCALE ?= quick
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: book published lab test lint gpu-check edition lock install
+.PHONY: book published lab test test-slow lint gpu-check edition lock install
 
 book: $(INSTALLED)
 	$(BIN)/python -m ulib book --scale $(SCALE)
@@ -25,7 +28,10 @@ lab: $(INSTALLED)
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m jupyterlab notebooks
 
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-slow: $(INSTALLED)
+	$(PYTEST) -m slow
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

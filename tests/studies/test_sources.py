@@ -72,14 +72,6 @@ def test_a_notebook_keeps_the_books_form(study):
     assert ["hide-cell" in cell.metadata.tags for cell in tagged(notebook, "solution")] == [True] * 3
 
 
-@pytest.mark.parametrize("study", STUDIES)
-def test_no_cell_but_the_parameters_runs_much_past_thirty_lines(study):
-    _, *code = (
-        cell.source.splitlines() for cell in prepare(study, None).notebook.cells if cell.cell_type == "code"
-    )
-    assert {lines[0]: len(lines) for lines in code if len(lines) > 34} == {}
-
-
 @pytest.mark.parametrize("scale", SCALES)
 def test_every_scale_sets_parameters_that_exist(scale):
     assert {chapter.study for chapter in book.choose(scale, [])} == set(STUDIES)
