@@ -11,7 +11,7 @@ from torch.utils.data import TensorDataset
 import ulib
 from ulib.data.user_data import as_dataset
 from ulib.membership import FORGET, OUT, RETAIN
-from ulib.membership.design.deal import deal
+from ulib.membership.design.split import deal
 from ulib.tasks import ClassifierTask
 from ulib.tasks.task import Options
 

@@ -13,9 +13,9 @@ from ulib.cli import app
 from ulib.data.people import people_of
 from ulib.data.user_data import as_dataset
 from ulib.membership import Decisions
-from ulib.membership.design.deal import deal
-from ulib.membership.limits import Limits
+from ulib.membership.design.split import deal
 from ulib.membership.one_model import _accusations
+from ulib.membership.rules.limits import Limits
 
 RNG = np.random.default_rng(0)
 WHOSE = RNG.permutation(np.repeat(np.arange(400), RNG.integers(1, 6, 400)))

@@ -14,7 +14,7 @@ from ulib.cli import app
 from ulib.membership import FORGET, Evidence, Limits, play, write_plan
 from ulib.membership.attacks.pooled import Bets, pools
 from ulib.membership.design.coins import alpha_at, looks, planned_looks
-from ulib.membership.pooled_verdict import Findings
+from ulib.membership.rules.few_trainings import Findings
 
 
 def tossed(

@@ -11,7 +11,7 @@ import ulib
 from ulib.cli import app
 from ulib.errors import UlibError
 from ulib.membership import FORGET, Limits, decide, play
-from ulib.membership.attacks.pockets import pockets
+from ulib.membership.attacks.subgroups import pockets
 
 
 def unmet(verdict):

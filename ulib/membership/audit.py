@@ -10,10 +10,10 @@ from ulib.fleet.jobs import Train
 from ulib.kernels.device import kernels_on
 from ulib.membership.attacks.games import Attack
 from ulib.membership.design.coins import Coins
-from ulib.membership.design.deal import deal
+from ulib.membership.design.split import deal
 from ulib.membership.few_trainings import audit_in_few
-from ulib.membership.limits import Limits
 from ulib.membership.many_shadows import audit_with_shadows
+from ulib.membership.rules.limits import Limits
 from ulib.membership.setting import Setting
 from ulib.report import Report
 from ulib.tasks import Task

@@ -14,9 +14,9 @@ from ulib.fleet import Compute, Shadow, derive_seed
 from ulib.fleet.jobs import Train
 from ulib.fleet.weights import copy_model
 from ulib.membership.given_references import audit_against
-from ulib.membership.limits import Limits
 from ulib.membership.one_model import Records
 from ulib.membership.report.one_model import record_table, report_records
+from ulib.membership.rules.limits import Limits
 from ulib.membership.setting import Setting
 from ulib.report import Report, mean_interval
 from ulib.tasks import Task, reads_text

@@ -9,10 +9,10 @@ import pandas as pd
 from scipy.stats import norm
 
 from ulib.fleet.store import Arrays
+from ulib.membership.attacks.decisions import Decisions
 from ulib.membership.attacks.words import bag_of_words
-from ulib.membership.decisions import Decisions
-from ulib.membership.limits import CONTROL, Limits, accuracy_rule, headline
 from ulib.membership.one_model import FEWEST_RECORDS, _accusations
+from ulib.membership.rules.limits import CONTROL, Limits, accuracy_rule, headline
 from ulib.report import Estimate, mean_interval
 from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule, Ruling, fold
 

@@ -15,12 +15,12 @@ from ulib.fleet.store import Arrays
 from ulib.membership.attacks.games import Attack
 from ulib.membership.attacks.pooled import pools
 from ulib.membership.design.coins import Coins, looks
-from ulib.membership.design.deal import Design
+from ulib.membership.design.split import Design
 from ulib.membership.design.tuning import Score, search
 from ulib.membership.evidence import Evidence
-from ulib.membership.pooled_verdict import Findings
 from ulib.membership.report.methods import diverged, side_by_side
 from ulib.membership.report.pooled import report_pooled
+from ulib.membership.rules.few_trainings import Findings
 from ulib.membership.setting import Setting, described
 from ulib.report import Estimate, Report, mean_interval, progress
 from ulib.report.verdict import INCONCLUSIVE

@@ -7,8 +7,8 @@ import pandas as pd
 
 from ulib.fleet import Method
 from ulib.membership.attacks.games import Attack
-from ulib.membership.design.deal import Design
 from ulib.membership.design.experiment import Experiment
+from ulib.membership.design.split import Design
 from ulib.membership.design.tuning import tune
 from ulib.membership.report.attack import judge
 from ulib.membership.report.methods import diverged, side_by_side

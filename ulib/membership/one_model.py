@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 from scipy import stats
 
+from ulib.membership.attacks.decisions import Decisions
 from ulib.membership.attacks.offline import offline_lira, offline_rmia
-from ulib.membership.decisions import Decisions
-from ulib.membership.limits import CONTROL, Limits, accuracy_rule, headline
+from ulib.membership.rules.limits import CONTROL, Limits, accuracy_rule, headline
 from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule, Ruling, fold
 
 FEWEST_RECORDS = 200

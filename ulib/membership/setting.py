@@ -11,7 +11,7 @@ import numpy as np
 from ulib.data.people import people_of, take_group
 from ulib.errors import UlibError, check_whole
 from ulib.fleet import Compute, Method
-from ulib.membership.limits import Limits
+from ulib.membership.rules.limits import Limits
 from ulib.report import Report
 from ulib.report.verdict import Rule
 from ulib.tasks import Task, TextTask, task_for

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from ulib.errors import UlibError
 from ulib.kernels.epsilon import epsilon_sweep
 from ulib.membership.attacks.holdout import MissingInput, group_codes
+from ulib.membership.attacks.intervals import margin, share_interval
 from ulib.membership.evidence import FORGET, OUT, Evidence
-from ulib.membership.intervals import margin, share_interval
 from ulib.report import Estimate
 
 _FEWEST = 4

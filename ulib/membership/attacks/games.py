@@ -13,10 +13,10 @@ from scipy.special import entr
 from ulib.errors import UlibError, unknown
 from ulib.kernels.kde import Windows, kde_log_ratio
 from ulib.membership.attacks import offline
+from ulib.membership.attacks.decisions import Decisions
 from ulib.membership.attacks.holdout import FLOOR, MissingInput, group_codes, hold_out, standardise
 from ulib.membership.attacks.logistic import cross_fitted_log_odds, log_odds, loss_of
 from ulib.membership.attacks.pooled import pools
-from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import FORGET, OUT, RETAIN, Evidence
 
 Attack = Callable[..., Decisions | ArrayLike]

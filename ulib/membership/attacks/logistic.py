@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from ulib.errors import UlibError, unknown
-from ulib.membership.evidence import SIGNALS
+from ulib.membership.evidence.evidence import SIGNALS
 
 _FOLDS = 10
 _LARGEST = 1e6

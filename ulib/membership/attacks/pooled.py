@@ -11,11 +11,11 @@ from functools import cached_property
 import numpy as np
 from scipy import optimize, special, stats
 
+from ulib.membership.attacks.decisions import Decisions
 from ulib.membership.attacks.holdout import MissingInput, standardise
-from ulib.membership.attacks.pockets import rank_sums
-from ulib.membership.decisions import Decisions
+from ulib.membership.attacks.intervals import Z
+from ulib.membership.attacks.subgroups import rank_sums
 from ulib.membership.evidence import FORGET, OUT, Evidence
-from ulib.membership.intervals import Z
 from ulib.report import Estimate
 
 SIGNAL = "signal"

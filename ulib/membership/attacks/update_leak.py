@@ -10,9 +10,9 @@ import numpy as np
 from scipy.special import expit
 
 from ulib.errors import unknown
+from ulib.membership.attacks.decisions import Decisions
 from ulib.membership.attacks.games import decisions_on, update_log_ratios
 from ulib.membership.attacks.holdout import MissingInput, group_codes
-from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import FORGET, OUT, Evidence
 from ulib.report import Estimate
 

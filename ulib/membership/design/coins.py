@@ -7,8 +7,8 @@ import numpy as np
 
 from ulib.errors import check_whole
 from ulib.fleet import Shadow, derive_seed
-from ulib.membership.design.deal import Design
 from ulib.membership.design.schedule import Schedule
+from ulib.membership.design.split import Design
 from ulib.membership.evidence import FORGET, OUT
 from ulib.tasks import Task
 

@@ -12,7 +12,7 @@ from ulib.data.people import people_of
 from ulib.errors import UlibError, check_whole
 from ulib.files import write_atomically
 from ulib.membership.design.coins import Coins, looks
-from ulib.membership.design.deal import deal
+from ulib.membership.design.split import deal
 from ulib.membership.evidence import FORGET
 from ulib.report.results import csv_bytes
 from ulib.tasks import Task

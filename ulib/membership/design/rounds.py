@@ -8,8 +8,8 @@ import pandas as pd
 from ulib import unlearning
 from ulib.errors import UlibError
 from ulib.fleet import Shadow, derive_seed
+from ulib.membership.attacks.decisions import Decisions
 from ulib.membership.attacks.offline import offline_lira
-from ulib.membership.decisions import Decisions
 from ulib.membership.design.experiment import Experiment, Methods
 from ulib.report import Estimate, mean_interval
 

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ulib.membership.limits import CONTROL
+from ulib.membership.rules.limits import CONTROL
 from ulib.report.verdict import FAILED, LEAK, MET, PASS
 
 _NO_CLEARANCE = "Do not count this as a pass: at a release gate, INCONCLUSIVE fails."

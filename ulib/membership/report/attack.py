@@ -14,18 +14,18 @@ import pandas as pd
 from ulib.data.dataset import content_hash
 from ulib.errors import UlibError
 from ulib.kernels.device import kernel_device
+from ulib.membership.attacks.decisions import Decisions
 from ulib.membership.attacks.epsilon import per_example_epsilon
 from ulib.membership.attacks.games import ATTACKS, Attack, play, play_own
 from ulib.membership.attacks.holdout import MissingInput, group_codes
 from ulib.membership.attacks.update_leak import update_leakage
-from ulib.membership.decisions import Decisions
 from ulib.membership.evidence import Evidence
-from ulib.membership.limits import Limits, game_rule
-from ulib.membership.pooled_verdict import Findings
 from ulib.membership.report.advice import about_method
 from ulib.membership.report.figures import draw_intervals, draw_rocs, plot_epsilon
 from ulib.membership.report.pooled import report_pooled
-from ulib.membership.verdict import decide
+from ulib.membership.rules.few_trainings import Findings
+from ulib.membership.rules.limits import Limits, game_rule
+from ulib.membership.rules.many_shadows import decide
 from ulib.report import Picture, Report
 from ulib.report.verdict import RULES, Rule
 

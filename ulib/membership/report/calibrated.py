@@ -9,9 +9,9 @@ import pandas as pd
 
 from ulib.fleet.store import Arrays
 from ulib.membership.calibrated import FORGET, RETAIN, UNSEEN, Split, control, judge
-from ulib.membership.limits import CONTROL
 from ulib.membership.report.advice import about_model
 from ulib.membership.report.figures import draw_intervals
+from ulib.membership.rules.limits import CONTROL
 from ulib.report import Picture, Report, color, plot_intervals
 from ulib.report.verdict import INCONCLUSIVE, RULES
 

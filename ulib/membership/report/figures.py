@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, LogLocator, NullLocator, PercentFormatter
 
+from ulib.membership.attacks.decisions import Decisions
 from ulib.membership.attacks.epsilon import Epsilons
-from ulib.membership.decisions import Decisions
-from ulib.membership.limits import CONTROL, Limits
+from ulib.membership.rules.limits import CONTROL, Limits
 from ulib.report import color, label, plot_intervals
 
 _GAMES = (CONTROL, "ruli_privacy", "retrain_gap", "ruli_efficacy", "population")

@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from ulib.membership.attacks.decisions import METRICS, Decisions
 from ulib.membership.attacks.games import play
-from ulib.membership.decisions import METRICS, Decisions
 from ulib.membership.design.experiment import Outcome
 from ulib.membership.evidence import Evidence
 

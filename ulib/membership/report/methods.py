@@ -6,8 +6,8 @@ from functools import partial
 
 import pandas as pd
 
-from ulib.membership.limits import Limits
 from ulib.membership.report.advice import about_method
+from ulib.membership.rules.limits import Limits
 from ulib.report import Estimate, Picture, Report, label, plot_intervals
 from ulib.report.verdict import UNDECIDED, Rule, fold
 

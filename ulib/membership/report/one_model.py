@@ -8,11 +8,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy.special import expit
 
-from ulib.membership.decisions import Decisions
-from ulib.membership.limits import CONTROL, Limits
+from ulib.membership.attacks.decisions import Decisions
 from ulib.membership.one_model import Records, judge_records
 from ulib.membership.report.advice import about_model
 from ulib.membership.report.figures import draw_intervals
+from ulib.membership.rules.limits import CONTROL, Limits
 from ulib.report import Estimate, Picture, Report, color
 from ulib.report.verdict import RULES, Rule
 

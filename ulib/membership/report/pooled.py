@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ulib.membership.attacks.pooled import SIGNAL, Pool
-from ulib.membership.pooled_verdict import CHANCE, KINDS, MAX_EPSILON, Findings
 from ulib.membership.report.advice import about_method
+from ulib.membership.rules.few_trainings import CHANCE, KINDS, MAX_EPSILON, Findings
 from ulib.report import Estimate, Picture, Report, color, plot_intervals
 from ulib.report.planning import spoken
 from ulib.report.verdict import INCONCLUSIVE, LEAK, MET, PASS, RULES, fold

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 
 from ulib.errors import UlibError
-from ulib.membership.decisions import Decisions
+from ulib.membership.attacks.decisions import Decisions
 from ulib.report import Estimate
 from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule
 

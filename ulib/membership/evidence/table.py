@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ulib.errors import UlibError
-from ulib.membership.roles import FORGET, OUT, RETAIN, UNOBSERVED, check_names, check_size
+from ulib.membership.evidence.roles import FORGET, OUT, RETAIN, UNOBSERVED, check_names, check_size
 
 _REQUIRED = ("model", "example", "role", "original", "unlearned")
 _SIGNALS = ("original", "unlearned", "retrained")

@@ -14,8 +14,8 @@ from ulib.data.npz import NO_OBJECTS, open_npz
 from ulib.data.tables import read_table
 from ulib.errors import UlibError, unknown
 from ulib.files import write_atomically
-from ulib.membership.evidence_table import arrays_from_table
-from ulib.membership.roles import FORGET, OUT, RETAIN, UNOBSERVED, check_names, check_size
+from ulib.membership.evidence.roles import FORGET, OUT, RETAIN, UNOBSERVED, check_names, check_size
+from ulib.membership.evidence.table import arrays_from_table
 
 FORMAT = 1
 SIGNALS = ("logit", "log_prob", "score")

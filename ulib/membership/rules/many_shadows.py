@@ -6,13 +6,21 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from ulib.membership.attacks.decisions import Decisions
 from ulib.membership.attacks.games import play
 from ulib.membership.attacks.holdout import MissingInput
-from ulib.membership.attacks.pockets import Pocket, pockets
-from ulib.membership.decisions import Decisions
+from ulib.membership.attacks.subgroups import Pocket, pockets
 from ulib.membership.evidence import Evidence
-from ulib.membership.limits import CONTROL, FPR, Limits, accuracy_rule, game_rule, headline, more_shadows
-from ulib.membership.pooled_verdict import Findings
+from ulib.membership.rules.few_trainings import Findings
+from ulib.membership.rules.limits import (
+    CONTROL,
+    FPR,
+    Limits,
+    accuracy_rule,
+    game_rule,
+    headline,
+    more_shadows,
+)
 from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule, fold
 
 _POCKET_ALPHA = 0.01  # for each kind of pocket

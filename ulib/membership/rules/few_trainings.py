@@ -8,13 +8,13 @@ from itertools import islice
 import numpy as np
 
 from ulib.errors import UlibError
+from ulib.membership.attacks.decisions import Decisions
 from ulib.membership.attacks.games import Attack, play_own
 from ulib.membership.attacks.holdout import MissingInput
 from ulib.membership.attacks.pooled import POOLED_SHARE, RUN_SHARE, Pool, pools
-from ulib.membership.decisions import Decisions
 from ulib.membership.design.coins import alpha_at, planned_looks
 from ulib.membership.evidence import Evidence
-from ulib.membership.limits import CONTROL, Limits, accuracy_rule, game_rule
+from ulib.membership.rules.limits import CONTROL, Limits, accuracy_rule, game_rule
 from ulib.report import Estimate
 from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule, fold
 

@@ -1,0 +1,1 @@
+"""The rules of a membership verdict, each a pure function of evidence."""
