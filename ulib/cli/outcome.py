@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperCommand
@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 _STATUS = {None: 0, "PASS": 0, "LEAK": 1, "INCONCLUSIVE": 3}
 _COULD_NOT_RUN, _INTERRUPTED = 2, 130
+
+Names = Annotated[
+    bool, typer.Option("--names", help="Write people's own names into the saved files, not pseudonyms.")
+]
 
 
 class WritesReport(TyperCommand):
@@ -38,9 +42,9 @@ class WritesReport(TyperCommand):
         return super().parse_args(ctx, args)
 
 
-def finish(report: "Report", out: Path) -> NoReturn:
+def finish(report: "Report", out: Path, names: bool = False) -> NoReturn:
     """Save the report in `out`, print its verdict and reasons, and exit with the verdict's status."""
-    page = report.save(out)
+    page = report.save(out, names=names)
     typer.echo(f"{report}\nReport: {page}")
     raise typer.Exit(_STATUS[report.verdict])
 

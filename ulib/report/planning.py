@@ -1,11 +1,16 @@
-"""What a study is about to compute, whether its parameters allow it, and how long it should take."""
+"""Work that lies ahead: what a study is about to compute, and how much more would settle an audit."""
 
+import math
 from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
 from ulib.errors import UlibError, unknown
 from ulib.report.display import say
+from ulib.report.intervals import Estimate
+
+_SPARE = 1.5  # a larger audit's estimate will differ from this one
+_MOST_GROWTH = 100  # beyond this a forecast is guesswork, and nobody would follow it
 
 
 class ParameterError(UlibError):
@@ -19,6 +24,44 @@ class Work(NamedTuple):
     jobs: int
     seconds_each: float
     parallel: bool = True
+
+
+class Band(NamedTuple):
+    """An estimate, and the range in which its whole interval must lie for PASS.
+
+    `expected` is the true value to assume, such as 0.5 for an AUC if nothing leaks. By default it is the
+    estimate's own value.
+    """
+
+    estimate: Estimate
+    low: float = -math.inf
+    high: float = math.inf
+    expected: float | None = None
+
+
+def needed_to_settle(bands: Iterable[Band], have: int) -> int | None:
+    """How many independent units in all would put every interval inside its band, or one wholly outside.
+
+    The units are what the intervals were computed over, such as models or records, and the audit now has
+    `have` of them. An interval shrinks as one over the square root of their number. The answer is None if
+    an interval is missing, or if it would take over 100 times as many.
+    """
+    to_enter, to_leave = [], []
+    for estimate, low, high, expected in bands:
+        value = estimate.value if expected is None else expected
+        below = estimate.value - estimate.low
+        above = estimate.high - estimate.value
+        if not math.isfinite(below + above) or value in (low, high):
+            to_enter.append(math.inf)
+        elif value > high:
+            to_leave.append(below / (value - high))
+        elif value < low:
+            to_leave.append(above / (low - value))
+        else:
+            to_enter.append(max(below / (value - low), above / (high - value)))
+    shrinkage = min(to_leave) if to_leave else max(to_enter)
+    growth = max(shrinkage, 1) ** 2
+    return math.ceil(_SPARE * growth * have) if growth <= _MOST_GROWTH else None
 
 
 def check_ranges(values: Mapping[str, Any], /, **allowed: tuple[Any, Any] | list[Any]) -> None:

@@ -5,7 +5,7 @@ import math
 import os
 import platform
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from importlib import metadata
@@ -22,15 +22,28 @@ from ulib.errors import UlibError
 from ulib.files import write_atomically
 from ulib.report import filing, methods
 from ulib.report.claims import Claim, claims_table
-from ulib.report.display import png, styled, table_html
+from ulib.report.display import label, png, styled, table_html
 from ulib.report.export import abstract, export
 from ulib.report.folder import clear_report
-from ulib.report.verdict import PASS
+from ulib.report.intervals import Estimate
+from ulib.report.verdict import (
+    INCONCLUSIVE,
+    PASS,
+    RULES,
+    Rule,
+    deciding_rule,
+    distinct,
+    obstacles,
+    reasons_of,
+    rules_table,
+    verdict_of,
+)
 
 FORMAT = 1
 MEASURES = ["metric", "value", "low", "high", "status"]
 _ROWS_SHOWN = 100
 _OPTIONAL = ("marks", "figure", "fairness")  # of a claim
+_NO_CLEARANCE = "Do not count this as a pass: at a release gate, INCONCLUSIVE fails."
 
 
 class Picture(NamedTuple):
@@ -47,8 +60,12 @@ class Report:
     Attributes:
         table: One estimate a row: its labels, then `metric`, `value`, `low`, `high` and `status`.
         verdict: `PASS`, `LEAK`, `INCONCLUSIVE`, or None where nothing was judged.
+        subject: What was audited.
+        rules: The conditions of PASS, and how each came out.
+        verdicts: The verdict of each method, where a report covers several.
+        people: Everyone whom the report may name, in the order in which their pseudonyms are numbered.
         summary: The verdict in a paragraph for readers who are no specialists, or a study's abstract.
-        reasons: Why the verdict is what it is, and what to try next.
+        reasons: Why the verdict is what it is.
         assumptions: What the verdict rests on.
         notes: Limits of the result, and what was not tested.
         next_steps: What to do about the verdict.
@@ -60,6 +77,10 @@ class Report:
     title: str
     table: pd.DataFrame
     verdict: str | None = None
+    subject: str = ""
+    rules: list[Rule] = field(default_factory=list)
+    verdicts: dict[str, str] = field(default_factory=dict)
+    people: Any = None
     summary: str = ""
     reasons: list[str] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)
@@ -83,6 +104,58 @@ class Report:
             today = datetime.now(UTC).date().isoformat()
             self.provenance = {"date": today, "versions": _versions(), **self.provenance}
 
+    @classmethod
+    def from_rules(
+        cls,
+        rules: Sequence[Rule] | Mapping[str, Sequence[Rule]],
+        *,
+        title: str,
+        subject: str,
+        summary: str,
+        table: pd.DataFrame,
+        findings: Sequence[str] = (),
+        advice: Mapping[str, Sequence[str]] | None = None,
+        headlines: Mapping[str, Mapping[str, str]] | None = None,
+        details: Mapping[str, pd.DataFrame] | None = None,
+        **fields: Any,
+    ) -> "Report":
+        """The report of an audit, whose verdict, reasons and next steps follow from its rules.
+
+        Args:
+            rules: With the main test first. For several methods, each one's rules by its name. The first
+                method is then the audited one, and gives the report its verdict.
+            findings: Sentences to follow the rules' reasons, such as how widespread a leak is.
+            advice: Steps to follow the rules' remedies, for each verdict.
+            headlines: For several methods, more cells of each one's row in `details["Methods"]`.
+            fields: Other attributes of the report.
+        """
+        by_method = dict(rules) if isinstance(rules, Mapping) else {}
+        own = list(next(iter(rules.values())) if isinstance(rules, Mapping) else rules)
+        verdict = verdict_of(own)
+        steps = [rule.remedy for rule in obstacles(own)]
+        steps += (advice or {}).get(verdict, [])
+        if verdict == INCONCLUSIVE:
+            steps.append(_NO_CLEARANCE)
+        tables = {"Methods": _methods_table(by_method, headlines or {})} if by_method else {}
+        return cls(
+            title=title,
+            subject=subject,
+            summary=summary,
+            table=table,
+            verdict=verdict,
+            rules=own,
+            verdicts={name: verdict_of(its_rules) for name, its_rules in by_method.items()},
+            reasons=distinct([*reasons_of(own), *findings]),
+            next_steps=distinct(steps),
+            details={**tables, RULES: rules_table(own), **(details or {})},
+            **fields,
+        )
+
+    @property
+    def decided_by(self) -> Rule | None:
+        """The rule that decided the verdict. For PASS, which needs them all, it is the main test."""
+        return deciding_rule(self.rules)
+
     def plot(self, index: int = 0) -> Figure:
         """Draw one of the report's figures, by default the main one."""
         if not 0 <= index < len(self.pictures):
@@ -98,7 +171,7 @@ class Report:
         if self.verdict != PASS:
             raise AssertionError(str(self) if self.verdict else f"{self.title} gives no verdict to assert.")
 
-    def save(self, directory: str | os.PathLike[str]) -> Path:
+    def save(self, directory: str | os.PathLike[str], *, names: bool = False) -> Path:
         """Write the report's files in place of an earlier report's, and return the page's path.
 
         They are `results.json`, `report.html`, each of `details` as CSV, any `evidence.npz` and, if there is
@@ -112,8 +185,13 @@ class Report:
         tables |= {} if self.evidence is None else {"evidence.npz": bytes(self.evidence)}
         listed = {"files": list(dict.fromkeys([*ours, *tables]))} if tables else {}
         optional = {
-            name: getattr(self, name) for name in ("summary", "assumptions", "next_steps", "procedure")
+            name: getattr(self, name)
+            for name in ("subject", "summary", "verdicts", "assumptions", "next_steps", "procedure")
         }
+        optional["decided_by"] = self.decided_by and self.decided_by.rule
+        optional["rules"] = [
+            rule._asdict() | {"estimate": rule.estimate and rule.estimate._asdict()} for rule in self.rules
+        ]
         results = {
             "format": FORMAT,
             "title": self.title,
@@ -165,7 +243,11 @@ class Report:
             version = saved.pop("format")
             if version == FORMAT:
                 claims = [Claim(**claim) for claim in saved["claims"]]
-                return cls(**saved | {"table": pd.DataFrame(saved["table"]), "claims": claims})
+                rules = [_loaded_rule(**rule) for rule in saved.get("rules", [])]
+                saved.pop("decided_by", None)
+                return cls(
+                    **saved | {"table": pd.DataFrame(saved["table"]), "claims": claims, "rules": rules}
+                )
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise UlibError(f"{file} is not a results.json that ulib wrote ({error!r}).") from error
         raise UlibError(f"{file} has format {version}, and this ulib reads format {FORMAT}. Upgrade ulib.")
@@ -218,6 +300,24 @@ def publish(report: Report, *, files: Mapping[str, Any] | None = None) -> None:
         display({"text/markdown": abstract(report.summary), "text/plain": report.summary}, raw=True)
     if folder := os.environ.get("ULIB_EXPORT"):
         report.export(Path(folder, "report"))
+
+
+def _methods_table(
+    rules: Mapping[str, Sequence[Rule]], headlines: Mapping[str, Mapping[str, str]]
+) -> pd.DataFrame:
+    rows = []
+    for name, its_rules in rules.items():
+        row = {"Method": label(name), "Verdict": verdict_of(its_rules), **headlines.get(name, {})}
+        unmet = obstacles(its_rules)
+        rows.append(row | {"Decided by": unmet[0].question if unmet else "Every rule is met"})
+    return pd.DataFrame(rows)
+
+
+def _loaded_rule(estimate: dict[str, Any] | None, **fields: Any) -> Rule:
+    if estimate is None:
+        return Rule(**fields)
+    numbers = {name: np.nan if value is None else value for name, value in estimate.items()}
+    return Rule(**fields, estimate=Estimate(**numbers))
 
 
 def _versions() -> dict[str, str]:
