@@ -23,7 +23,7 @@ from ulib.loading import load_object
 from ulib.unlearning import method
 
 pytest.importorskip("distributed")
-pytestmark = pytest.mark.usefixtures("empty_cache")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("empty_cache")]
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 LOCAL = Compute("cpu", 1, None)

@@ -29,6 +29,7 @@ def text(path):
     return Path(path).read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_edition_is_stored_clean_and_stands_beside_a_new_run(toy_book, ulib, rendered, monkeypatch):
     stored = toy_book / "book" / "edition"
     (stored / "ruli_games_dropped").mkdir()
@@ -66,6 +67,7 @@ def test_the_edition_is_stored_clean_and_stands_beside_a_new_run(toy_book, ulib,
     ]
 
 
+@pytest.mark.slow
 def test_a_refresh_removes_only_the_evidence_that_the_last_one_saved(toy_book, ulib, rendered):
     settings, run = toy_book / "book" / "chapters" / "ruli_text.toml", Path("_build/chapters/ruli_text")
     (run / "evidence").mkdir(parents=True)
@@ -114,6 +116,7 @@ def test_the_claims_page_shows_marks_and_what_was_not_testable(toy_book):
     assert "self-test" not in overview.claims_page(runs, [], only_contradicted=True)
 
 
+@pytest.mark.slow
 def test_pages_name_a_missing_extra_and_a_warning_fails_the_build(toy_book, ulib, monkeypatch):
     monkeypatch.setitem(catalog.EXTRAS, "ruli_text", ("an_absent_package", "text"))
     (toy_book / "book" / "closing.md").write_text("# Closing\n\n[Nowhere](absent.md)\n")
@@ -129,6 +132,7 @@ def test_pages_name_a_missing_extra_and_a_warning_fails_the_build(toy_book, ulib
     assert ulib("run", "ruli_text").status == 2
 
 
+@pytest.mark.slow
 def test_the_published_book_builds_and_owns_up_to_old_and_absent_runs(toy_book, ulib, write_study):
     chapter = catalog.prepare("ruli_text", edition.SCALE)
     run.run(chapter, Path("run"), {})
@@ -146,6 +150,7 @@ def test_the_published_book_builds_and_owns_up_to_old_and_absent_runs(toy_book, 
     assert set(re.findall(r'lacks a run of <a href="(\w+)', front)) == set(catalog.STUDIES) - {"ruli_text"}
 
 
+@pytest.mark.slow
 def test_a_study_is_one_chapter_and_every_link_leads_to_its_own_runs_figure(toy_book, ulib, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(render, "render", lambda published, current, site: site)
@@ -202,6 +207,7 @@ def test_no_two_runs_share_a_page(toy_book, write_study):
     ]
 
 
+@pytest.mark.slow
 def test_one_failing_chapter_stops_those_beside_it(toy_book, ulib, write_study, rendered):
     write_study(
         toy_book / "notebooks" / "first_audit.ipynb", "import time; time.sleep(120); open('late', 'w')"
@@ -212,6 +218,7 @@ def test_one_failing_chapter_stops_those_beside_it(toy_book, ulib, write_study, 
     assert not rendered and not Path("late").exists()
 
 
+@pytest.mark.slow
 def test_an_oversized_edition_is_refused(toy_book, ulib, monkeypatch):
     monkeypatch.setattr(edition, "MOST_BYTES", 1000)
     ending = ulib("book", "--refresh-edition", "--chapter", "ruli_games_ten")
@@ -224,6 +231,7 @@ def test_an_edition_with_examples_is_refused(toy_book, ulib):
     assert "turn off show_examples in ruli_text" in ulib("book", "--refresh-edition").err
 
 
+@pytest.mark.slow
 def test_a_dry_run_gives_each_chapters_plan(toy_book, ulib):
     ending = ulib("book", "--scale", "laptop", "--chapter", "ruli_games_ten", "--dry-run")
     assert ending.out.strip() == "ruli_games_ten\n48 models"
@@ -237,6 +245,7 @@ def test_somebody_elses_html_folder_is_kept(toy_book, ulib):
     assert [file.name for file in Path().rglob("*")] == ["html", "mine.html"]
 
 
+@pytest.mark.slow
 def test_a_readers_folder_makes_a_book(toy_book, ulib, write_study):
     assert ulib("init", "mine").status == 0
     for study in set(catalog.STUDIES) - {"ruli_text"}:

@@ -22,9 +22,12 @@ PLANTED = {
     "article .ulib-caption em { color: #555 !important }": "contrast",
 }
 
-pytestmark = pytest.mark.skipif(
-    not shutil.which("chromedriver"), reason="needs a browser: apt install chromium chromium-driver"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not shutil.which("chromedriver"), reason="needs a browser: apt install chromium chromium-driver"
+    ),
+]
 
 
 @pytest.fixture

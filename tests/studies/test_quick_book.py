@@ -4,6 +4,8 @@ import re
 import runpy
 from pathlib import Path
 
+import pytest
+
 from ulib.report import Report
 from ulib.studies import catalog
 
@@ -11,6 +13,7 @@ STRONGEST = dict.fromkeys(("first_audit", "ruli_games", "ruli_text"), "ruli_priv
 STRONGEST["vision_benchmarks"] = "lira_online"
 
 
+@pytest.mark.slow
 def test_the_quick_book_builds_offline_and_clean(ulib, empty_cache, monkeypatch):
     monkeypatch.delenv("ULIB_DATA", raising=False)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")

@@ -57,6 +57,7 @@ def test_the_page_names_what_autodoc_cannot_find_alone():
     assert by_hand - set(re.findall(r"\w+", page)) == set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SIX)
 def test_the_example_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -52,6 +52,7 @@ def all_ended():
     return not any(running(int(pid)) for pid in Path("pids").read_text().split())
 
 
+@pytest.mark.slow
 def test_a_run_leaves_its_three_files(ulib, write_study, tmp_path, monkeypatch):
     foreign = tmp_path / "jupyter" / "kernels" / "python3"
     foreign.mkdir(parents=True)
@@ -92,6 +93,7 @@ def test_a_run_leaves_its_three_files(ulib, write_study, tmp_path, monkeypatch):
     assert "http" not in page and len(mathjax) > 1e6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cell", "message", "traceback"),
     [
@@ -142,6 +144,7 @@ def test_bad_input_stops_before_any_work(ulib, write_study, arguments, message):
     assert sorted(file.name for file in Path().iterdir()) == ["text.ipynb", "toy.ipynb"]
 
 
+@pytest.mark.slow
 def test_the_summary_stands_under_the_title_and_is_no_part_of_the_source(ulib, write_study):
     publishes = """\
 import json, os
@@ -161,6 +164,7 @@ json.dump(results, open(os.environ["ULIB_OUT"] + "/results.json", "w"))"""
     assert page.count("Abstract") == 1
 
 
+@pytest.mark.slow
 def test_a_refused_parameter_is_one_line_and_stops_a_whole_sweep(ulib, write_study):
     check = "from ulib.report import check_ranges\ncheck_ranges(globals(), shadows=(3, 12))"
     write_study("toy.ipynb", check, ("", "plan"), "open('worked', 'w')")
@@ -170,12 +174,14 @@ def test_a_refused_parameter_is_one_line_and_stops_a_whole_sweep(ulib, write_stu
     assert not Path("worked").exists()
 
 
+@pytest.mark.slow
 def test_a_dry_run_ends_at_the_plan(ulib, write_study):
     write_study("toy.ipynb", "print('before')", ("print(shadows, 'models')", "plan"), "open('worked', 'w')")
     assert ulib("run", "toy.ipynb", "--dry-run", "-p", "shadows", 9)[:2] == (0, "9 models\n")
     assert [file.name for file in Path().iterdir()] == ["toy.ipynb"]
 
 
+@pytest.mark.slow
 def test_any_notebook_gets_results_and_a_page_that_follows_its_tags(ulib, write_study):
     cells = [("1 / 0", "raises-exception"), ("'hid' + 'den'", "remove-cell"), ("6 * 7", "solution")]
     assert ulib("run", write_study("toy.ipynb", *cells)).status == 0
@@ -187,6 +193,7 @@ def test_any_notebook_gets_results_and_a_page_that_follows_its_tags(ulib, write_
     assert Report.load("results/toy").table.empty
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="needs process groups")
 def test_a_dead_kernel_is_reported_and_its_workers_end(ulib, write_study):
     ending = ulib("run", write_study("toy.ipynb", WITH_A_WORKER, "os._exit(9)"))
@@ -194,6 +201,7 @@ def test_a_dead_kernel_is_reported_and_its_workers_end(ulib, write_study):
     assert eventually(all_ended)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="needs signals")
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_a_stopped_client_leaves_no_process_behind(ulib, write_study, name):
@@ -214,6 +222,7 @@ def test_a_stopped_client_leaves_no_process_behind(ulib, write_study, name):
         assert "Traceback" not in said
 
 
+@pytest.mark.slow
 def test_a_folder_holds_one_run_and_whatever_is_the_users(ulib, write_study):
     saves = "import os; open(os.environ['ULIB_OUT'] + '/extra.csv', 'w').close()"
     assert ulib("run", write_study("first.ipynb", saves), "--out", "out").status == 0
@@ -233,6 +242,7 @@ def test_a_folder_holds_one_run_and_whatever_is_the_users(ulib, write_study):
     ]
 
 
+@pytest.mark.slow
 def test_export_saves_what_the_notebook_shows(ulib, write_study):
     shows = """\
 import matplotlib.pyplot as plt, pandas as pd

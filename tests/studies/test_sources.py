@@ -77,6 +77,7 @@ def test_every_scale_sets_parameters_that_exist(scale):
     assert {chapter.study for chapter in book.choose(scale, [])} == set(STUDIES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))], ids=lambda page: page.name
 )

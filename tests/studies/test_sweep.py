@@ -22,6 +22,7 @@ def report(value, rows, **more):
     return Report(title="T", table=table, parameters={"rate": value, "derived": value, "same": 1}, **more)
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_gives_one_table_and_leaves_nothing_in_the_next_run(ulib, write_study):
     command = ("run", write_study("toy.ipynb", STUDY), "--out", "out")
     Path("fail8").touch()
@@ -49,6 +50,7 @@ def test_a_sweep_resumes_gives_one_table_and_leaves_nothing_in_the_next_run(ulib
     assert sorted(one.name for one in Path("out").iterdir()) == ["report.html", "results.json", "toy.ipynb"]
 
 
+@pytest.mark.slow
 def test_a_run_of_an_edited_notebook_is_not_kept(ulib, write_study):
     Path("fail7").touch()
     for comment in ("", "  # edited"):
@@ -74,6 +76,7 @@ def test_a_bad_sweep_stops_before_any_work(ulib, write_study, arguments, message
     assert [file.name for file in Path().iterdir()] == ["toy.ipynb"]
 
 
+@pytest.mark.slow
 def test_a_dry_run_plans_each_value_even_of_a_list(ulib, write_study):
     write_study("toy.ipynb", ("print(len(methods))", "plan"))
     ending = ulib("run", "toy.ipynb", "--sweep", "methods", '[["a", "b"], ["c"]]', "--dry-run")
