@@ -13,7 +13,7 @@ from ulib.fleet import Compute, Fleet, Loader, MuonRecipe, Recipe, Shadow, model
 from ulib.fleet import fleet as fleet_module
 from ulib.fleet.jobs import Setup
 from ulib.fleet.models.vision import ChannelsLast
-from ulib.fleet.readings import read_classifier
+from ulib.fleet.outputs import read_classifier
 from ulib.fleet.seeds import seeded
 from ulib.unlearning import catalogue, method
 

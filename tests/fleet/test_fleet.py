@@ -9,7 +9,7 @@ from ulib import UlibError
 from ulib.data import load_images
 from ulib.fleet import Compute, Fleet, Recipe, Shadow, cached_map, model_factory
 from ulib.fleet import fleet as fleet_module
-from ulib.fleet.readings import margin
+from ulib.fleet.outputs import margin
 from ulib.unlearning import catalogue, method
 
 DIGITS = load_images("digits")

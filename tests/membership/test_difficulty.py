@@ -4,7 +4,7 @@ import torch
 from ulib.data import Dataset, load_images
 from ulib.fleet import Fleet, Recipe, Shadow, model_factory
 from ulib.fleet.history import confidence_by_epoch
-from ulib.fleet.readings import margin
+from ulib.fleet.outputs import margin
 from ulib.membership import Experiment, Schedule, difficulty, target_settings
 
 

@@ -8,7 +8,7 @@ import torch
 from ulib import UlibError
 from ulib.data import load_images
 from ulib.fleet import Fleet, Recipe, model_factory
-from ulib.fleet.readings import margin
+from ulib.fleet.outputs import margin
 from ulib.membership import (
     FORGET,
     OUT,

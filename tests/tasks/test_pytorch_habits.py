@@ -15,7 +15,7 @@ from ulib.behavior import read_signals
 from ulib.data import Dataset
 from ulib.data.user_data import examples
 from ulib.fleet import Fleet, Loader, Recipe, Shadow
-from ulib.fleet.readings import Logits, margin
+from ulib.fleet.outputs import Logits, margin
 from ulib.tasks.classifier import AdamRecipe
 from ulib.unlearning import catalogue, method
 

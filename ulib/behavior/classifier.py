@@ -10,7 +10,7 @@ from torch.func import functional_call
 
 from ulib.data.user_data import ONE_TENSOR
 from ulib.errors import UlibError
-from ulib.fleet.readings import Logits
+from ulib.fleet.outputs import Logits
 from ulib.fleet.weights import copy_model
 
 Weights = dict[str, Tensor]

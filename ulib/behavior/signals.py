@@ -13,7 +13,7 @@ from torch.nn.functional import softplus
 
 from ulib.behavior.classifier import Checkpoint, Classifier, Weights, checked_inputs, checked_labels
 from ulib.errors import UlibError, unknown
-from ulib.fleet.readings import margin
+from ulib.fleet.outputs import margin
 from ulib.kernels.device import without_tf32
 
 Signals = dict[str, np.ndarray]

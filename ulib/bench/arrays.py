@@ -14,7 +14,7 @@ from ulib.behavior.signals import Sketch, gradient_sketch
 from ulib.bench.machine import Bench
 from ulib.bench.race import Way, Workload
 from ulib.fleet import model_factory
-from ulib.fleet.readings import margin
+from ulib.fleet.outputs import margin
 from ulib.fleet.seeds import seeded
 from ulib.kernels.epsilon import LARGEST, epsilon_sweep
 from ulib.membership import FORGET, OUT, RETAIN, Evidence, Schedule, play

@@ -14,7 +14,7 @@ from ulib.bench.usual import UsualSetup, in_default_layout
 from ulib.data import Dataset, load_images
 from ulib.fleet import Compute, Fleet, Method, Recipe, Shadow, model_factory
 from ulib.fleet.jobs import Query, Setup, train_originals, unlearn_and_read
-from ulib.fleet.readings import read_classifier
+from ulib.fleet.outputs import read_classifier
 from ulib.membership import Experiment, Games, Schedule
 from ulib.unlearning import method
 

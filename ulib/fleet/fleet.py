@@ -27,7 +27,7 @@ from ulib.fleet.jobs import (
     train_originals,
     unlearn_and_read,
 )
-from ulib.fleet.readings import read_classifier
+from ulib.fleet.outputs import read_classifier
 from ulib.fleet.rehearsal import Rehearsal, sample, training_key
 from ulib.fleet.seeds import derive_seed, seeded
 from ulib.fleet.stack import stack_size

@@ -10,7 +10,7 @@ from ulib.fleet.caching import cached_map
 from ulib.fleet.fleet import Fleet, gather
 from ulib.fleet.jobs import Context, Query, Setup, Shadow, Train, _read
 from ulib.fleet.loader import Loader
-from ulib.fleet.readings import read_classifier
+from ulib.fleet.outputs import read_classifier
 from ulib.fleet.seeds import seeded
 from ulib.fleet.store import Arrays
 from ulib.fleet.weights import modes_kept

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ulib.data.dataset import Dataset
 from ulib.errors import UlibError
 from ulib.fleet.loader import Loader
-from ulib.fleet.readings import Logits, output_tensor, plain, read_classifier, read_posteriors
+from ulib.fleet.outputs import Logits, output_tensor, plain, read_classifier, read_posteriors
 from ulib.fleet.seeds import derive_seed, seeded
 from ulib.fleet.stack import Stack
 from ulib.fleet.store import Arrays

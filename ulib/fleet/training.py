@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from ulib.errors import UlibError
 from ulib.fleet.loader import Loader
-from ulib.fleet.readings import Logits
+from ulib.fleet.outputs import Logits
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 

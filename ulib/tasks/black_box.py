@@ -9,7 +9,7 @@ import torch
 
 from ulib.endpoint import Endpoint
 from ulib.errors import UlibError
-from ulib.fleet.readings import logits_of
+from ulib.fleet.outputs import logits_of
 
 
 def predicted_logits(model: Any, x: Any, labels: list[Any], order: Sequence[Any] | None) -> torch.Tensor:

@@ -18,7 +18,7 @@ from ulib.data.user_data import ONE_TENSOR, as_dataset, examples
 from ulib.errors import UlibError, unknown
 from ulib.fleet import Loader, Recipe
 from ulib.fleet.jobs import Read, Train
-from ulib.fleet.readings import Logits, read_classifier, read_posteriors
+from ulib.fleet.outputs import Logits, read_classifier, read_posteriors
 from ulib.fleet.store import Arrays
 from ulib.fleet.training import adam, descend, warm_cosine
 from ulib.report import mean_interval

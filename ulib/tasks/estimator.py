@@ -14,7 +14,7 @@ from scipy.sparse import issparse
 from ulib.data.dataset import Dataset
 from ulib.data.user_data import as_labels, labelled_table
 from ulib.errors import UlibError
-from ulib.fleet.readings import read_posteriors
+from ulib.fleet.outputs import read_posteriors
 from ulib.fleet.store import Arrays
 from ulib.tasks.black_box import predicted_logits
 from ulib.tasks.task import Task

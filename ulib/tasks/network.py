@@ -13,7 +13,7 @@ from torch import nn
 from ulib.errors import UlibError
 from ulib.fleet import Compute, Fleet, Loader, Recipe, TextRecipe, derive_seed
 from ulib.fleet.jobs import Read, Train
-from ulib.fleet.readings import Logits
+from ulib.fleet.outputs import Logits
 from ulib.fleet.seeds import seeded
 from ulib.fleet.store import Arrays
 from ulib.fleet.training import trainable

@@ -21,7 +21,7 @@ from ulib.fleet.jobs import Read, Train
 from ulib.fleet.models.checkpoint import Encoder, causal_model, check_causal, tokenizer_of, window_of
 from ulib.fleet.models.recall import check_tokens, windows
 from ulib.fleet.models.text import token_loss
-from ulib.fleet.readings import output_tensor
+from ulib.fleet.outputs import output_tensor
 from ulib.fleet.store import Arrays
 from ulib.tasks.network import NetworkTask
 from ulib.tasks.views import Views

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ulib.fleet.jobs import Read
 from ulib.fleet.loader import Loader
-from ulib.fleet.readings import logits_of
+from ulib.fleet.outputs import logits_of
 from ulib.fleet.seeds import seeded
 from ulib.fleet.training import adam, descend
 from ulib.fleet.weights import copy_model

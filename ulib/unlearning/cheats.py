@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from ulib.errors import unknown
 from ulib.fleet.jobs import Context, Method
 from ulib.fleet.loader import Loader
-from ulib.fleet.readings import margin, plain
+from ulib.fleet.outputs import margin, plain
 from ulib.fleet.training import Recipe
 
 

@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy, kl_div
 from ulib.errors import UlibError
 from ulib.fleet.jobs import Context
 from ulib.fleet.loader import Loader
-from ulib.fleet.readings import Logits
+from ulib.fleet.outputs import Logits
 from ulib.fleet.training import adam, descend, sgd
 from ulib.fleet.weights import copy_model
 

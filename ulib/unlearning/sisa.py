@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from ulib.errors import check_whole
 from ulib.fleet.jobs import Context
 from ulib.fleet.loader import Loader
-from ulib.fleet.readings import Logits
+from ulib.fleet.outputs import Logits
 
 
 class Ensemble(nn.Module):

@@ -14,7 +14,7 @@ from ulib.data.hub import quietly
 from ulib.data.texts import Text
 from ulib.errors import UlibError
 from ulib.fleet.models.checkpoint import Encoder
-from ulib.fleet.readings import output_tensor
+from ulib.fleet.outputs import output_tensor
 from ulib.fleet.store import Arrays
 from ulib.report import progress
 

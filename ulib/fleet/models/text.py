@@ -22,7 +22,7 @@ from ulib.fleet.fingerprint import fingerprint
 from ulib.fleet.jobs import clock
 from ulib.fleet.loader import Loader
 from ulib.fleet.models.checkpoint import causal_model, check_causal
-from ulib.fleet.readings import output_tensor
+from ulib.fleet.outputs import output_tensor
 from ulib.fleet.store import Arrays
 from ulib.fleet.training import descend, trainable
 from ulib.report import Work

@@ -10,7 +10,7 @@ from ulib import unlearning
 from ulib.errors import UlibError
 from ulib.fleet import Fleet, Method
 from ulib.fleet.jobs import Read
-from ulib.fleet.readings import read_classifier, read_posteriors
+from ulib.fleet.outputs import read_classifier, read_posteriors
 from ulib.fleet.store import Arrays
 from ulib.membership.design.schedule import Schedule
 from ulib.membership.evidence import FORGET, RETAIN, Evidence

@@ -10,7 +10,7 @@ import pandas as pd
 from ulib.errors import UlibError, unknown
 from ulib.fleet import Shadow, derive_seed
 from ulib.fleet.history import confidence_by_epoch
-from ulib.fleet.readings import read_classifier
+from ulib.fleet.outputs import read_classifier
 from ulib.membership.attacks.holdout import FEWEST, FLOOR
 from ulib.membership.design.experiment import Experiment
 from ulib.membership.design.schedule import Schedule
