@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ulib.data.dataset import Dataset
-from ulib.data.hub import from_pretrained
+from ulib.data.hub import load_tokenizer
 from ulib.data.sources import HUB, Source, fetch
 from ulib.errors import UlibError, unknown
 from ulib.files import read_text
@@ -116,6 +116,6 @@ def _commonest_words(texts: list[str]) -> tuple[Callable[[str], list[int]], tupl
 
 
 def _tokenizer(model: str) -> tuple[Callable[[str], list[int]], tuple[str, ...]]:
-    tokenizer = from_pretrained("AutoTokenizer", model)
+    tokenizer = load_tokenizer(model)
     vocabulary = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
     return lambda text: tokenizer.encode(text, verbose=False), tuple(vocabulary)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, layer_norm
 
 from ulib.data.dataset import Dataset, as_inputs
-from ulib.data.hub import from_pretrained
+from ulib.data.hub import load_image_model
 from ulib.errors import UlibError
 from ulib.fleet.caching import cached_map
 from ulib.fleet.compute import Compute
@@ -46,7 +46,7 @@ class Backbone:
         deviation: Sequence[float] = (0.229, 0.224, 0.225),
     ) -> None:
         with seeded(0):  # some architectures add a layer that the checkpoint lacks
-            body = from_pretrained("AutoModel", name)
+            body = load_image_model(name)
         if body.main_input_name != "pixel_values":
             raise UlibError(f"{name} does not take images. Name an image model, such as microsoft/resnet-18.")
         side = side or getattr(body.config, "image_size", None)

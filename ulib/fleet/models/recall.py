@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ulib.data.hub import quietly
 from ulib.data.texts import Text
-from ulib.errors import UlibError
+from ulib.errors import UlibError, require
 from ulib.fleet.models.checkpoint import Encoder
 from ulib.fleet.outputs import output_tensor
 from ulib.fleet.store import Arrays
@@ -127,17 +127,6 @@ def verbatim(model: Any, encode: Encoder, texts: Sequence[Text], window: int, ba
 
 
 def rouge_l(truth: str, guess: str) -> float:
-    """The longest common subsequence of stemmed words, as a share of the truth's."""
-    import snowballstemmer
-
-    stem = snowballstemmer.stemmer("porter").stemWord
-    wanted, given = (
-        [stem(word) if len(word) > 3 else word for word in re.findall(r"[^\W_]+", one.lower())]
-        for one in (truth, guess)
-    )
-    common = np.zeros(len(given) + 1)
-    for word in wanted:
-        common[1:] = np.maximum.accumulate(
-            np.maximum(common[1:], common[:-1] + [word == one for one in given])
-        )
-    return common[-1] / len(wanted) if wanted else np.nan
+    """The share of the truth's stemmed words that the guess has in order. Only a to z and digits count."""
+    scorer = require("rouge_score.rouge_scorer", "text").RougeScorer(["rougeL"], use_stemmer=True)
+    return scorer.score(truth, guess)["rougeL"].recall if re.search("[A-Za-z0-9]", truth) else np.nan
