@@ -1,16 +1,20 @@
 """A deployed model that speaks MLflow's `/invocations` protocol."""
 
 import json
+import multiprocessing
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
+from multiprocessing.pool import ThreadPool
 from typing import Any
 from urllib.parse import urlsplit
 
 import numpy as np
 import pandas as pd
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
 
 from ulib.errors import UlibError
 
@@ -31,12 +35,9 @@ class NoAnswer(UlibError):
         super().__init__(f"{summary} It said: {said}" if said else summary)
         self.summary, self.wait, self.growth = summary, wait, growth
 
-    def pause(self, attempt: int) -> None:
-        time.sleep(max(self.wait or 0, min(_FIRST_PAUSE * self.growth**attempt, _LONGEST_PAUSE)))
-
 
 class Endpoint:
-    """A model behind a URL, for `fuzz` and `audit_model`. A plain URL stands for these defaults.
+    """A model behind a URL, for `fuzz`, `audit_model` and `verify`. A plain URL stands for these defaults.
 
     Rows are posted as `dataframe_split`. If the environment has `ULIB_MODEL_TOKEN`, it is sent as a bearer
     token, and is kept out of reports and messages.
@@ -44,7 +45,7 @@ class Endpoint:
     Args:
         url: The server's address. `/invocations` is added if it has no path.
         batch_size: The most rows in one request.
-        timeout: Seconds to wait for an answer.
+        timeout: Seconds to wait for the whole answer to one request.
         retries: Further attempts after a time-out or a passing error. Their rows count against the budget.
     """
 
@@ -74,25 +75,9 @@ class Endpoint:
     def __repr__(self) -> str:
         return self._shown
 
-    def __call__(self, rows: pd.DataFrame) -> Any:
-        """The predictions for one batch, from one attempt."""
-        import requests
-
-        cells = rows.astype(object).where(rows.notna(), None)  # JSON has no NaN
-        split = {"columns": list(rows.columns), "data": cells.to_dict("split")["data"]}
-        try:
-            response = self._session.post(
-                self._url,
-                data=json.dumps({"dataframe_split": split}, default=str),
-                headers={"Content-Type": "application/json"},
-                auth=self._sign if self._token else None,
-                timeout=self.timeout,
-                allow_redirects=False,  # rows and token go only where the user said
-            )
-        except requests.Timeout:
-            raise NoAnswer(f"{self} gave no answer within {self.timeout:g} s.") from None
-        except requests.RequestException as error:
-            raise NoAnswer(f"{self} could not be reached ({type(error).__name__}).") from None
+    def __call__(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """The predictions for one batch, from one attempt, under the names that the server gave them."""
+        response = self._post(rows)
         text = response.text
         for secret in self._secrets:
             text = text.replace(json.dumps(secret)[1:-1], "***").replace(secret, "***")
@@ -100,28 +85,55 @@ class Endpoint:
             raise self._refusal(response.status_code, response.headers.get("Retry-After", ""), text)
         try:
             answer = json.loads(response.text)
-            return pd.DataFrame(answer["predictions"] if isinstance(answer, dict) else answer).to_numpy(float)
+            predictions = pd.DataFrame(answer["predictions"] if isinstance(answer, dict) else answer)
         except (ValueError, KeyError, TypeError):
-            raise NoAnswer(
-                f'{self} did not answer {{"predictions": [a number for each row]}}. For a '
-                "scikit-learn classifier, save the model with pyfunc_predict_fn='predict_proba'.",
-                wait=None,
-                said=text,
-            ) from None
+            expected = '{"predictions": [an answer for each row]}'
+            raise NoAnswer(f"{self} did not answer {expected}.", wait=None, said=text) from None
+        if len(predictions) != len(rows):
+            problem = f"of the wrong length: {len(predictions):,} predictions for {len(rows):,} rows"
+            raise NoAnswer(f"{self} gave an answer {problem}.", wait=None)
+        return predictions
 
-    def ask_all(self, rows: pd.DataFrame) -> np.ndarray:
-        """The predictions for any number of rows, in batches, with retries."""
-        answers, attempt = list[np.ndarray](), 0
-        while (start := len(answers) * self.batch_size) < len(rows):
-            try:
-                answers.append(self(rows.iloc[start : start + self.batch_size]))
-                attempt = 0
-            except NoAnswer as failure:
-                if failure.wait is None or attempt >= self.retries:
-                    raise
-                failure.pause(attempt)
-                attempt += 1
-        return np.concatenate(answers)
+    def ask_all(self, rows: Any, charge: Callable[[int], None] = lambda count: None) -> pd.DataFrame:
+        """The predictions for any number of rows, in batches. `charge` is told the size of each request."""
+        if not isinstance(rows, pd.DataFrame):
+            rows = pd.DataFrame(np.asarray(rows).reshape(len(rows), -1))
+
+        def attempt(batch: pd.DataFrame) -> pd.DataFrame:
+            charge(len(batch))
+            return self(batch)
+
+        retrying = Retrying(
+            retry=retry_if_exception(lambda error: isinstance(error, NoAnswer) and error.wait is not None),
+            stop=stop_after_attempt(self.retries + 1),
+            wait=_pause,
+            sleep=time.sleep,
+            reraise=True,
+        )
+        starts = range(0, len(rows), self.batch_size)
+        answers = [retrying(attempt, rows.iloc[start : start + self.batch_size]) for start in starts]
+        return pd.concat(answers, ignore_index=True)
+
+    def _post(self, rows: pd.DataFrame) -> Any:
+        import requests
+
+        cells = rows.astype(object).where(rows.notna(), None)  # JSON has no NaN
+        split = {"columns": list(rows.columns), "data": cells.to_dict("split")["data"]}
+        request = {
+            "data": json.dumps({"dataframe_split": split}, default=str),
+            "headers": {"Content-Type": "application/json"},
+            "auth": self._sign if self._token else None,
+            "timeout": self.timeout,
+            "allow_redirects": False,  # rows and token go only where the user said
+        }
+        try:
+            # requests limits only the wait for each byte, so a thread bounds the wait for all of them.
+            with ThreadPool(1) as thread:
+                return thread.apply_async(self._session.post, [self._url], request).get(self.timeout)
+        except (requests.Timeout, multiprocessing.TimeoutError):
+            raise NoAnswer(f"{self} gave no answer within {self.timeout:g} s.") from None
+        except requests.RequestException as error:
+            raise NoAnswer(f"{self} could not be reached ({type(error).__name__}).") from None
 
     def _sign(self, request: Any) -> Any:
         request.headers["Authorization"] = f"Bearer {self._token}"
@@ -139,11 +151,15 @@ class Endpoint:
         with suppress(ValueError):  # the header may be a date instead (RFC 9110, 10.2.3)
             when = parsedate_to_datetime(retry_after)
             wait = when.replace(tzinfo=when.tzinfo or UTC).timestamp() - time.time()
-        return NoAnswer(
-            f"{self} answered with status {status}.{advice}",
-            min(wait, _LONGEST_PAUSE) if status in _WORTH_RETRYING else None,
-            text,
-            growth=16
-            if status == 429 and not retry_after
-            else 2,  # three retries outlast a limit by the minute
-        )
+        # Pauses that grow this fast let three retries outlast a rate limit that counts by the minute.
+        growth = 16 if status == 429 and not retry_after else 2
+        pause = min(wait, _LONGEST_PAUSE) if status in _WORTH_RETRYING else None
+        return NoAnswer(f"{self} answered with status {status}.{advice}", pause, text, growth)
+
+
+def _pause(state: RetryCallState) -> float:
+    """Seconds before the next attempt: what the server asked for, and at least a pause that grows."""
+    failure = state.outcome and state.outcome.exception()
+    assert isinstance(failure, NoAnswer)
+    growing = _FIRST_PAUSE * failure.growth ** (state.attempt_number - 1)
+    return max(failure.wait or 0, min(growing, _LONGEST_PAUSE))

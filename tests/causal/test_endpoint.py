@@ -86,7 +86,7 @@ def test_a_request_that_times_out_is_tried_again_only_so_often(server, audit):
         ((400, "unseen feature"), "status 400.*`columns`", 1),
         ((307, ""), "redirects", 1),
         ((500, "broken"), "status 500", 4),
-        ((200, {"predictions": ["yes"]}), "predict_proba", 1),
+        ((200, {"predictions": ["yes"] * 32}), "predict_proba", 1),
         ((200, {"predictions": [0.5]}), "wrong length", 1),
     ],
 )

@@ -221,10 +221,10 @@ def test_a_function_is_audited_against_networks_too():
     [
         ({"model": lambda x: np.full(len(x), 3.0)}, "as predict_proba does"),
         ({"model": lambda x: np.full(len(x), np.nan)}, "as predict_proba does"),
-        ({"model": lambda x: ["yes"] * len(x)}, "as predict_proba does"),
+        ({"model": lambda x: ["yes"] * len(x)}, "not numbers"),
         ({"model": lambda x: [0.5, 0.5]}, "For 500 rows"),
         ({"model": lambda x: np.full((len(x), 4), 0.25)}, "Pass classes="),
-        ({"model": {}}, "a function that returns probabilities or a URL"),
+        ({"model": {}}, "must be a function"),
         ({"model_factory": Ridge}, "is a regressor"),
         ({"model_factory": RandomForestClassifier}, r"\['job'\] hold text"),
         ({"model_factory": lambda: torch.nn.Linear(5, 2), "unseen": TABLE}, "encoded as in training"),

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from ulib.black_box import BlackBox
 from ulib.data.dataset import Dataset, as_inputs
 from ulib.data.images import load_images
 from ulib.data.user_data import ONE_TENSOR, as_dataset, examples
@@ -23,7 +24,7 @@ from ulib.fleet.store import Arrays
 from ulib.fleet.training import adam, descend, warm_cosine
 from ulib.report import mean_interval
 from ulib.report.verdict import FAILED, Rule
-from ulib.tasks.black_box import predicted_logits
+from ulib.tasks.answers import read_probabilities
 from ulib.tasks.network import NetworkTask
 from ulib.tasks.views import Views, output_shape
 from ulib.unlearning.catalogue import CLASSIFIER
@@ -66,8 +67,8 @@ class ClassifierTask(NetworkTask):
         if isinstance(model, nn.Module):
             reading = super().reading(model, rows, device)
         else:
-            logits = predicted_logits(model, self.data.inputs(rows).cpu().numpy(), [*range(classes)], None)
-            reading = {name: t.numpy() for name, t in read_posteriors(logits, self.data.y[rows]).items()}
+            answers = BlackBox(model).probabilities(self.data.inputs(rows).cpu().numpy(), self.data.classes)
+            reading = read_probabilities(answers, self.data.y[rows])
         miscounted = "probs" in reading and reading["probs"].shape[1] != classes
         if miscounted or not np.isfinite(reading["signal"]).all():
             raise UlibError(f"The model must give {classes} finite logits, as model_factory's models do.")

@@ -11,12 +11,12 @@ import pandas as pd
 import torch
 from scipy.sparse import issparse
 
+from ulib.black_box import BlackBox
 from ulib.data.dataset import Dataset
 from ulib.data.user_data import as_labels, labelled_table
 from ulib.errors import UlibError
-from ulib.fleet.outputs import read_posteriors
 from ulib.fleet.store import Arrays
-from ulib.tasks.black_box import predicted_logits
+from ulib.tasks.answers import as_logits, read_probabilities
 from ulib.tasks.task import Task
 from ulib.tasks.views import output_shape
 
@@ -66,12 +66,11 @@ class EstimatorTask(Task):
             raise
 
     def read(self, model: Any, x: Any, y: Any) -> Arrays:
-        found = read_posteriors(self._logits(model, x), self._numbers(y))
-        return {name: values.numpy() for name, values in found.items()}
+        return read_probabilities(self._probabilities(model, x), self._numbers(y))
 
     def look(self, model: Any, examples: tuple[Any, Any], retained: tuple[Any, Any]) -> Arrays:
         (x, y), rng = examples, np.random.default_rng(0)
-        shape = output_shape(self._logits(model, x), self._numbers(y))
+        shape = output_shape(as_logits(self._probabilities(model, x)), self._numbers(y))
         views = {f"output {name}": values.numpy() for name, values in shape.items()}
         if x.ndim == 2 and x.shape[1] > 1:
             near = [
@@ -101,8 +100,8 @@ class EstimatorTask(Task):
     def _numbers(self, y: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(np.searchsorted(self._labels, y))
 
-    def _logits(self, model: Any, x: Any) -> torch.Tensor:
-        return predicted_logits(model, x, self._labels.tolist(), self.options.classes)
+    def _probabilities(self, model: Any, x: Any) -> np.ndarray:
+        return BlackBox(model).probabilities(x, self._labels.tolist(), self.options.classes)
 
 
 def _text_columns(x: Any) -> list[Any]:

@@ -1,26 +1,27 @@
 """The model as a black box: what it is sent, whether its answers are usable, and what they cost."""
 
-import re
 import time
-from collections.abc import Hashable, Mapping, Sequence
-from importlib import import_module
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from ulib.black_box import BlackBox
+from ulib.black_box.inputs import own_columns
+from ulib.black_box.outputs import as_numbers, has_names, sum_to_one
 from ulib.causal.model.columns import MISSING
 from ulib.causal.model.encoding import Records, row_hashes
 from ulib.data.tables import find_column
 from ulib.endpoint import Endpoint, NoAnswer
-from ulib.errors import UlibError, exit_is_failure
+from ulib.errors import UlibError
 
 ROUNDING = 1e-6  # of the scores' range: float32 sums differ by less from one batch size to another
 _REPEATED_ROWS, _ROWS_FOR_SPREAD = 32, 10_000
-_SLACK_IN_SUM = 0.03  # servers round their probabilities
 
 
 class Scorer:
-    """A function, an estimator, a booster or a URL, and its own names for the columns it receives."""
+    """Which of the table's columns a black box receives, and which of its outputs are tested."""
 
     def __init__(
         self,
@@ -29,104 +30,79 @@ class Scorer:
         label: str | None = None,
         columns: Sequence[str] | None = None,
         bounds: tuple[float, float] = (0.0, 1.0),
-        output: int | None = None,
+        output: int | str | None = None,
     ) -> None:
-        self.model = Endpoint(model) if isinstance(model, str) else model
+        self.box = BlackBox(model)
+        self.model, self.name = self.box.model, self.box.name
         self.bounds, self.output = bounds, output
-        self.width, self.ignores_first = 0, False  # learned from its answers
-        remote = isinstance(self.model, Endpoint)
-        self.name = repr(self.model) if remote else getattr(model, "__name__", type(model).__name__)
-        self.predict = getattr(model, "predict_proba", None) or getattr(model, "predict", self.model)
-        if not callable(self.predict):
-            raise UlibError(
-                f"The scorer must be a function, a fitted estimator or a URL, not {type(model).__name__}."
-            )
-        fitted_on, count = _fitted_columns(model)
-        self.names: dict[str, Hashable]
-        if fitted_on is not None:
-            try:
-                self.names = {find_column(spelling, name): name for name in fitted_on}
-            except UlibError as error:
-                raise UlibError(f"The model was fitted on a column that the table lacks. {error}") from None
+        # These three are learned from its answers.
+        self.width = 0
+        self.ignores_first = False
+        self._outputs: list[Hashable] = []
+        if self.box.columns is not None:
+            received = own_columns(self.box.columns, spelling)
+        elif columns:
+            received = [find_column(spelling, name) for name in columns]
         else:
-            chosen = [find_column(spelling, name) for name in columns or ()]
-            self.names = {name: spelling[name] for name in chosen or spelling if chosen or name != label}
+            received = [name for name in spelling if name != label]
+        self.names = {name: spelling[name] for name in map(str, received)}
         if label in self.names:
             raise UlibError(f"The model receives {label!r}, so that cannot be the label. Name the outcome.")
-        self.wants_array = fitted_on is None and count is not None
-        if self.wants_array and count != len(self.names):
+        if self.box.columns is None and self.box.width not in (None, len(self.names)):
             raise UlibError(
-                f"The model was fitted on {count} unnamed columns, and the table offers "
+                f"The model was fitted on {self.box.width} unnamed columns, and the table offers "
                 f"{len(self.names)}. Name the `label`, or list the model's `columns` in order."
             )
 
-    def __call__(self, records: Records, values: np.ndarray) -> np.ndarray:
-        """One row of scores for each row: a single score, or the probabilities of several classes."""
-        rows = records.frame(values, self.names).set_axis(list(self.names.values()), axis="columns")
-        as_array = self.wants_array and all(isinstance(name, str) for name in rows)
-        inputs = rows.to_numpy() if as_array else rows
-        if hasattr(self.model, "inplace_predict"):  # XGBoost's booster takes its own container
-            inputs = import_module("xgboost").DMatrix(inputs, enable_categorical=True)
-        with exit_is_failure():
-            return self._checked(self.predict(inputs), len(values))
+    def inputs(self, records: Records, values: np.ndarray) -> pd.DataFrame:
+        """These rows as the user's table would hold them."""
+        return records.frame(values, self.names).set_axis(list(self.names.values()), axis="columns")
 
-    def _checked(self, answer: Any, count: int) -> np.ndarray:
-        try:
-            answer = answer.detach().cpu() if hasattr(answer, "detach") else answer
-            scores = np.asarray(answer, dtype=float)
-        except (TypeError, ValueError):
-            raise UlibError(
-                f"The scorer returned {str(answer)[:60]!r}, which is not numbers. Return one score a row."
-            ) from None
-        if scores.ndim not in (1, 2) or len(scores) != count:
-            raise UlibError(
-                f"The scorer returned scores of the wrong length: shape {scores.shape} for {count} rows. "
-                "Return one score a row."
-            )
-        scores = self._chosen(scores) if scores.ndim == 2 else scores[:, None]
+    def score(self, inputs: Any, charge: Callable[[int], None]) -> np.ndarray:
+        """One row of scores for each input: a single score, or the probabilities of several classes."""
+        scores = self._tested(self.box.ask(inputs, charge))
         if not (finite := np.isfinite(scores).all(axis=1)).all():
             raise UlibError(
-                f"The scorer returned non-finite scores (NaN or infinite) for {(~finite).sum()} of {count} "
-                "rows. If changed rows leave the range that it accepts, declare the columns' `limits`."
+                f"The model returned non-finite scores (NaN or infinite) for {(~finite).sum()} of "
+                f"{len(scores)} rows. If changed rows leave the range that it accepts, declare the columns' "
+                "`limits`."
             )
         low, high = self.bounds
         if (excess := np.maximum(low - scores, scores - high)).max() > ROUNDING * (high - low):
             raise UlibError(
-                f"The scorer returned {scores.flat[excess.argmax()]:g}, which is out of the range "
+                f"The model returned {scores.flat[excess.argmax()]:g}, which is out of the range "
                 f"[{low:g}, {high:g}]. Return probabilities, or declare the scores' `bounds`."
             )
         if self.width not in (0, scores.shape[1]):
             raise UlibError(
-                f"The scorer returned {self.width} scores a row, then {scores.shape[1]}. Keep to one."
+                f"The model returned {self.width} scores a row, then {scores.shape[1]}. Keep to one."
             )
         self.width = scores.shape[1]
         return scores.clip(low, high)
 
-    def _chosen(self, scores: np.ndarray) -> np.ndarray:
-        width, output = scores.shape[1], self.output
-        probabilities = not (abs(scores.sum(axis=1) - 1) > _SLACK_IN_SUM).any()
-        if output is None and width > 2 and probabilities:
-            return scores
-        if output is None and width <= 2:
-            output = width - 1
-            self.ignores_first |= width == 2 and not probabilities
-        if output is None or not 0 <= output < width:
-            raise UlibError(
-                f"The scorer returned {width} scores a row. Return probabilities that sum to 1, or choose "
-                f"one score with `output` (0 to {width - 1})."
-            )
-        return scores[:, [output]]
-
-
-def _fitted_columns(model: Any) -> tuple[Sequence[str] | None, int | None]:
-    """The names, if it knows them, and the number of a model's columns: scikit-learn, LightGBM or XGBoost."""
-    names, count = getattr(model, "feature_names_in_", None), getattr(model, "n_features_in_", None)
-    if hasattr(model, "num_feature"):
-        names, count = model.feature_name(), model.num_feature()
-    elif hasattr(model, "inplace_predict"):
-        names, count = model.feature_names, model.num_features()
-    made_up = names is not None and all(re.fullmatch(r"Column_\d+", str(name)) for name in names)
-    return None if made_up else names, count
+    def _tested(self, answers: pd.DataFrame) -> np.ndarray:
+        """The output that the user chose; else the only one, the second of two, or all probabilities."""
+        # A JSON object has no order, so every answer is lined up with the first.
+        self._outputs = self._outputs or list(answers)
+        if set(answers) != set(self._outputs):
+            raise UlibError(f"The model's outputs were {self._outputs}, then {[*answers]}. Keep to one form.")
+        count, named = len(self._outputs), has_names(answers)
+        if isinstance(self.output, str):
+            return as_numbers(answers[[find_column(answers, self.output)]])
+        if self.output is not None and 0 <= self.output < count:
+            return as_numbers(answers[[self._outputs[self.output]]])
+        if self.output is None:
+            scores = as_numbers(answers.sort_index(axis="columns"))  # as scikit-learn orders its classes
+            probabilities = sum_to_one(scores[np.isfinite(scores).all(axis=1)]).all()
+            if count == 1 or (count > 2 and probabilities):
+                return scores
+            if count == 2 and (probabilities or not named):
+                self.ignores_first |= not probabilities
+                return scores[:, 1:]
+        raise UlibError(
+            f"The model returned {count} scores a row. Return probabilities that sum to 1, or choose one "
+            f"score with `output`, from {self._outputs}."
+        )
 
 
 class QueryBudget:
@@ -214,20 +190,13 @@ class QueryBudget:
         return abs(scores - others) > ROUNDING * np.ptp(self.scorer.bounds)
 
     def _ask(self, values: np.ndarray) -> np.ndarray:
-        model, attempt = self.scorer.model, 0
-        while True:
-            if self.spent + len(values) > self.limit:
-                raise NoAnswer("Retried requests used up the budget.", wait=None)
-            self.spent += len(values)
-            start = time.perf_counter()
-            try:
-                return self.scorer(self.records, values)
-            except NoAnswer as failure:
-                if failure.wait is None or attempt >= getattr(model, "retries", 0):
-                    raise
-                if self.spent + len(values) > self.limit:
-                    raise NoAnswer(f"{failure.summary} The budget does not cover a retry.", None) from None
-                failure.pause(attempt)
-                attempt += 1
-            finally:
-                self.seconds += time.perf_counter() - start
+        inputs, start = self.scorer.inputs(self.records, values), time.perf_counter()
+        try:
+            return self.scorer.score(inputs, self._charge)
+        finally:
+            self.seconds += time.perf_counter() - start
+
+    def _charge(self, rows: int) -> None:
+        if self.spent + rows > self.limit:
+            raise NoAnswer("Retried requests used up the budget.", wait=None)
+        self.spent += rows
