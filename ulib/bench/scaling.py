@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from ulib.bench.fleets import EIGHT_METHODS, Study, digit_study
 from ulib.bench.race import timed
 from ulib.fleet import Compute
-from ulib.fleet.compute.processes import end_with
+from ulib.parent import end_with
 from ulib.report import Estimate
 from ulib.unlearning import method
 

@@ -3,12 +3,12 @@
 import os
 import signal
 import sys
-import threading
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+
+from ulib.parent import end_with
 
 
 def stop(kernel: int) -> None:
@@ -24,18 +24,10 @@ def stop(kernel: int) -> None:
         psutil.Process(kernel).kill()
 
 
-def _follow(client: int) -> None:
-    with suppress(psutil.Error):
-        process = psutil.Process(client)
-        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.5)
-    stop(os.getpid())
-
-
 if __name__ == "__main__":
     # IPython's own watch on its parent would exit first, and leave the workers running.
     os.environ.pop("JPY_PARENT_PID", None)
-    threading.Thread(target=_follow, args=(int(sys.argv.pop(1)),), daemon=True).start()
+    end_with(int(sys.argv.pop(1)), clean_up=lambda: stop(os.getpid()))
 
     from ipykernel.kernelapp import launch_new_instance
 

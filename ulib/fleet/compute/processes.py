@@ -2,20 +2,17 @@
 
 import os
 import sys
-import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import loky
-import psutil
 
 from ulib.errors import UlibError
 from ulib.fleet.compute.shipping import NeedsShared, Shipment, unpack_and_run
+from ulib.parent import end_with
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 # loky would take a dataset that arrives after a worker's first job for a leak, and restart the worker.
@@ -84,16 +81,3 @@ def _run_as_if(folder: Path, environment: dict[str, str], path: list[str], *job:
         del os.environ[name]
     os.environ.update(environment)
     return unpack_and_run(*job)
-
-
-def end_with(parent: int) -> None:
-    """Make this worker exit when its parent has gone, even in the middle of a job."""
-
-    def follow() -> None:
-        with suppress(psutil.Error):
-            process = psutil.Process(parent)
-            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=follow, daemon=True).start()
