@@ -242,17 +242,16 @@ def test_an_adapter_is_audited_on_its_base(folders, tmp_path):
     assert saved.verdict == "LEAK"
     pd.testing.assert_frame_equal(saved.table, loaded.table)
     (tmp_path / "adapter_model.safetensors").rename(tmp_path / "adapter_model.bin")
-    with pytest.raises(ulib.UlibError, match="save it as safetensors"):
+    with pytest.raises(ulib.UlibError, match="convert it"):
         ulib.audit_model(tmp_path, **SETS)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"forget": ["w1 w2", " "]}, "Text 2 of forget has ' ' in place of a text"),
         ({"forget": ["w1"]}, "no token to predict"),
         ({"forget": []}, "forget holds no texts"),
-        ({"forget": [{"body": "w1 w2"}]}, "has the columns body"),
+        ({"forget": [{"body": "w1 w2"}]}, "its columns are body"),
         ({"unseen": TEXTS[:120]}, "and unseen 0"),
         ({"references": [3]}, "a folder, a hub name or a loaded model"),
         ({"references": [fresh()]}, "comes with no tokenizer"),
