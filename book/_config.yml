@@ -2,7 +2,7 @@
 title: Did the model really forget?
 author: the ulib authors
 copyright: ""
-exclude_patterns: [_findings.md, _claims.md, _contradicted.md, "figures/**", "edition/**", "**.ipynb_checkpoints"]
+exclude_patterns: [_findings.md, _claims.md, _contradicted.md, _glossary.md, "figures/**", "edition/**", "**.ipynb_checkpoints"]
 
 execute:
   execute_notebooks: "off"
@@ -25,7 +25,11 @@ sphinx:
     toc_object_entries_show_parents: hide
     # In place of jupyter-book's list, whose sphinx_thebe raises an error on every page.
     extensions: [jupyter_book, myst_nb, reference, sphinx-mathjax-offline, sphinx.ext.napoleon, sphinx_book_theme,
-                 sphinx_comments, sphinx_copybutton, sphinx_design, sphinx_external_toc, sphinx_togglebutton]
+                 sphinx_comments, sphinx_copybutton, sphinx_design, sphinx_external_toc, sphinx_togglebutton,
+                 sphinxcontrib.bibtex]
+    bibtex_bibfiles: [references.bib]  # from ulib/report, where reports cite it too
+    bibtex_default_style: plain
+    bibtex_reference_style: author_year
     html_context: {default_mode: light}
     html_domain_indices: false
     html_show_copyright: false

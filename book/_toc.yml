@@ -34,11 +34,13 @@ parts:
       - file: manual/evidence
       - file: manual/fuzz
       - file: manual/coverage
+      - file: manual/reports
       - file: manual/files
       - file: manual/gpus_and_clusters
       - file: manual/performance
       - file: manual/api
       - file: manual/architecture
-  - caption: Sources
+  - caption: Terms and sources
     chapters:
+      - file: glossary
       - file: references

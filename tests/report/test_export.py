@@ -10,9 +10,9 @@ from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 
 from ulib.report import Picture, Report
+from ulib.report.citations import sources
 from ulib.report.export import latex_table, markdown_table
-from ulib.report.methods import SOURCES, as_latex
-from ulib.studies.catalog import ROOT
+from ulib.report.methods import as_latex
 
 ODD = ["a|b", "*x* _y_ `z`", "<b>&amp;", "[a](b) ![c](d)", r"\input{x} \|", "5% $1 #2 ~~3~~ ^4", "tpr_at_1"]
 
@@ -20,7 +20,7 @@ ODD = ["a|b", "*x* _y_ `z`", "<b>&amp;", "[a](b) ![c](d)", r"\input{x} \|", "5% 
 def test_text_stays_text_in_markdown():
     table = pd.DataFrame({"a|b": [*ODD, "two\nlines"]})
     page = MarkdownIt().enable(["table", "strikethrough"]).render(markdown_table(table))
-    cells = re.findall("<t[dh]>(.*?)</t[dh]>", page)
+    cells = re.findall("<t[dh] .*?>(.*?)</t[dh]>", page)
     assert "<" not in "".join(cells) and list(map(html.unescape, cells)) == ["a|b", *ODD, "two lines"]
 
 
@@ -28,11 +28,8 @@ def test_a_table_in_both_forms():
     table = pd.DataFrame(
         {"n": [123456, 2], "ε": [0.123456, None]}, pd.Index(["[a_b]", "5% & \\x"], name="row")
     )
-    assert markdown_table(table).splitlines()[:3] == [
-        "| row | n | ε |",
-        "| --- | --- | --- |",
-        "| [a_b] | 123456 | 0.1235 |",
-    ]
+    heading, _, first, _ = (line.split("|")[1:-1] for line in markdown_table(table).splitlines())
+    assert [cell.strip() for cell in heading + first] == ["row", "n", "ε", "[a_b]", "123456", "0.1235"]
     assert latex_table(table, "x < 1").splitlines()[2:9] == [
         r"\caption{x $<$ 1}",
         r"\begin{tabular}{lll}",
@@ -47,7 +44,7 @@ def test_a_table_in_both_forms():
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs")
 def test_latex_compiles(tmp_path):
     table = latex_table(pd.DataFrame({"x": [*ODD, "[1]", "ℓ1 ≥ −2 ± 3 × α → ½ ⅛ φ ●"]}), "A\n\n100% caption")
-    table += as_latex(" ".join([*ODD, *SOURCES]))
+    table += as_latex(" ".join([*ODD, *(source.in_short for source in sources())]))
     document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{table}\end{{document}}"
     (tmp_path / "paper.tex").write_text(document, encoding="utf-8")
     done = subprocess.run(["pdflatex", "-interaction=batchmode", "paper"], cwd=tmp_path, capture_output=True)
@@ -70,11 +67,12 @@ def test_the_methods_cite_what_the_table_holds_and_give_the_settings(tmp_path):
     assert re.findall(r"\\cite{(.*?)}", latex) == re.findall(r"\\bibitem{(.*?)}", latex) == keys
 
 
-def test_the_book_gives_every_source_the_same_author_and_address():
-    book = "\n".join(page.read_text("utf-8") for page in (ROOT / "book").rglob("*.md"))
-    for source, (address, _) in SOURCES.items():
-        cited = rf"{source.split()[0].strip(',')}[^\n]*{source[-4:]}[^\n]*\n?[^\n]*{re.escape(address)}"
-        assert re.search(cited, book), source
+def test_a_source_is_cited_by_its_authors_and_year():
+    cited = {source.key: source.in_short for source in sources()}
+    assert cited["cho2026"] == "Cho, 2026"
+    assert cited["weiss2022"] == "Weiss and Tonella, 2022"
+    assert cited["carlini2019"] == "Carlini et al., 2019"
+    assert len(set(cited.values())) == len(cited)
 
 
 def test_a_report_exports_every_figure_and_table(tmp_path):
@@ -91,5 +89,5 @@ def test_a_report_exports_every_figure_and_table(tmp_path):
     pdf = (tmp_path / "figure_01.pdf").read_bytes()
     assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf
     assert ElementTree.parse(tmp_path / "figure_01.svg").getroot().tag.endswith("svg")
-    assert (tmp_path / "table_01.md").read_text() == "| id |\n| --- |\n| 7 |\n\nRows\n"
+    assert re.findall(r"\w+", (tmp_path / "table_01.md").read_text()) == ["Id", "7", "Rows"]
     assert r"auc & 0.75 & 0.5 & 1 & ok \\" in (tmp_path / "table_02.tex").read_text()

@@ -1,23 +1,29 @@
 """The forms for a pull request and for CI, and a folder that holds one run."""
 
 import json
+import re
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
+import yaml
 from markdown_it import MarkdownIt
 
 from ulib import Report, UlibError
 from ulib.cli import main
 from ulib.report import Estimate, results
-from ulib.report.verdict import FAILED, MET, RULES, UNDECIDED, Rule, fold
+from ulib.report.folder import reserved
+from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule
+from ulib.studies.catalog import ROOT
 
 
 def judged(*outcomes, name="a rule", **details):
-    ruling = fold([Rule(name, "≤ 1", "2", outcome, name, accuses=True) for outcome in outcomes])
-    table, details = pd.DataFrame([Estimate(1.0).row("auc")]), details | {RULES: ruling.rules}
-    texts = {"title": name, "summary": name, "assumptions": [name], "reasons": ruling.reasons}
-    return Report(table=table, verdict=ruling.verdict, details=details, **texts)
+    rules = [Rule(name, "≤ 1", "2", outcome, "why", accuses=True, remedy="mend it") for outcome in outcomes]
+    table = pd.DataFrame([Estimate(1.0).row("auc")])
+    texts = {"title": name, "subject": name, "summary": name, "assumptions": [name]}
+    return Report.from_rules(rules, table=table, details=details, **texts)
 
 
 def names(folder):
@@ -33,6 +39,12 @@ def test_junit_fails_unless_the_verdict_is_pass(tmp_path, outcomes, failures, sk
     found = [len(suite.findall(path)) for path in ("testcase", "*/failure", "*/skipped")]
     assert found == [int(suite.get(name)) for name in ("tests", "failures", "skipped")]
     assert found == [len(outcomes) + 1, failures, skipped]
+    assert all("why" in one.text and "mend it" in one.text for one in suite.findall("*/failure"))
+
+
+def test_the_example_for_github_actions_says_when_it_runs():
+    example = re.search("```yaml\n(.*?)```", (ROOT / "book/manual/reports.md").read_text("utf-8"), re.S)
+    assert set(yaml.load(example[1], yaml.BaseLoader)) == {"on", "jobs"}
 
 
 @pytest.mark.parametrize("name", ["<b>a</b> | *b* `c` [d](e) &amp;", "# a", "1. a", "> a", "- a"])
@@ -40,8 +52,10 @@ def test_users_text_stays_text_and_records_stay_out(tmp_path, name):
     judged(FAILED, name=name, Records=pd.DataFrame({"who": ["a private name"]})).save(tmp_path)
     markdown, xml = ((tmp_path / file).read_text("utf-8") for file in ("report.md", "junit.xml"))
     inline = [token for token in MarkdownIt().enable("table").parse(markdown) if token.type == "inline"]
-    assert {child.type for token in inline for child in token.children} == {"text"}
-    assert ["".join(child.content for child in token.children) for token in inline].count(name) == 4
+    ours = {"text", "code_inline", "strong_open", "strong_close"}
+    assert {child.type for token in inline for child in token.children} <= ours
+    lines = ["".join(child.content for child in token.children) for token in inline]
+    assert [line.replace("`", "") for line in lines].count(name.replace("`", "")) == 3
     assert ElementTree.fromstring(xml).findall("*/testcase")[1].get("name") == name
     assert "private" not in markdown + xml
 
@@ -111,6 +125,15 @@ def test_a_failed_command_leaves_no_earlier_pass(tmp_path, monkeypatch, command,
     assert Report.load("out").verdict == "PASS"
     assert status(*command.split()) == 2
     assert names(tmp_path / "out") == {"junit.xml", *left}
+
+
+def test_a_second_command_leaves_a_folder_in_use_alone(tmp_path):
+    judged(FAILED).save(tmp_path)
+    with reserved(tmp_path):
+        command = [sys.executable, "-m", "ulib", "attack", "absent.npz", "--out", str(tmp_path)]
+        second = subprocess.run(command, capture_output=True, text=True)
+    assert second.returncode == 2 and "Another audit" in second.stderr
+    assert Report.load(tmp_path).verdict == "LEAK"
 
 
 def test_another_tools_results_are_not_removed(tmp_path):

@@ -1,4 +1,4 @@
-"""Every kind of audit ends with advice that fits its verdict, and says how it measured."""
+"""Every kind of audit opens with advice that fits its verdict, and says how it measured."""
 
 import numpy as np
 import pandas as pd
@@ -59,16 +59,17 @@ def fuzz(weights, graph="z -> m; other"):
         (lambda: fuzz([0, 0, 2], None), "INCONCLUSIVE", "Give a causal graph", "Without a causal graph"),
     ],
 )
-def test_a_report_ends_with_what_to_do(audit, verdict, advice, method, tmp_path):
+def test_a_report_opens_with_what_to_do(audit, verdict, advice, method, tmp_path):
     report = audit()
     assert report.verdict == verdict and advice in " ".join(report.next_steps)
     report.pictures = []
     page = BeautifulSoup(report.save(tmp_path).read_text("utf-8"), "html.parser")
-    *_, methods, heading, steps = page.select(".ulib-report > *")
-    assert method in methods.p.text and heading.text == "What to do next"
-    assert [step.text for step in steps.select("li")] == ulib.Report.load(tmp_path).next_steps
-    ending = (tmp_path / "report.md").read_text("utf-8").partition("### What to do next")[2]
-    assert len(ending.strip().splitlines()) == len(report.next_steps) > 1
+    assert method in page.select_one(".methods p").text
+    steps = [step.replace("`", "") for step in ulib.Report.load(tmp_path).next_steps]
+    assert [step.text for step in page.select(".opening ol li")] == steps
+    assert all(step in str(report) for step in report.next_steps)
+    section = (tmp_path / "report.md").read_text("utf-8").partition("### What to do next\n\n")[2]
+    assert len(section.partition("\n\n")[0].splitlines()) == len(steps)
 
 
 def test_reused_models_give_no_estimate_of_the_time_to_settle(empty_cache):

@@ -18,7 +18,7 @@ from ulib.behavior.signals import ANCHORS, LEARNING, can_read, pick_anchors, rea
 from ulib.behavior.space import Space
 from ulib.data.dataset import content_hash
 from ulib.errors import UlibError, unknown
-from ulib.report import Report
+from ulib.report import Report, subject_of
 
 _FEWEST, _GOALS = 10, ("coverage", "faults")
 
@@ -96,6 +96,7 @@ def coverage(
     return survey.report(
         None if weighting == "size" else weights,
         show_examples,
+        subject=subject_of(model),
         fell_back=clustering == "auto" and space.clustering == "kmeans",
         parameters={
             "signals": shares,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ulib.cli.outcome import finish
+from ulib.cli.outcome import Names, finish
 from ulib.cli.table_flags import reads_tables
 
 
@@ -28,6 +28,7 @@ def attack(
     ] = 0.05,
     method: Annotated[str, typer.Option(help="The unlearning method's name in the results.")] = "unlearned",
     seed: Annotated[int, typer.Option(min=0, help="For the attacks that draw random numbers.")] = 0,
+    names: Names = False,
     *,
     reading: dict[str, Any],
 ) -> None:
@@ -43,4 +44,4 @@ def attack(
         method=method,
         seed=seed,
     )
-    finish(report, out)
+    finish(report, out, names)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ulib.cli.outcome import finish
+from ulib.cli.outcome import Names, finish
 from ulib.cli.studies import Device, Scheduler, Workers
 from ulib.cli.table_flags import reads_tables
 from ulib.errors import UlibError
@@ -70,6 +70,7 @@ def audit(
     workers: Workers = None,
     scheduler: Scheduler = None,
     seed: Annotated[int, _option("Of the split and every model.")] = 0,
+    names: Names = False,
     *,
     reading: dict[str, Any],
 ) -> None:
@@ -120,7 +121,7 @@ def audit(
         scheduler=scheduler,
         **design,
     )
-    finish(report, out)
+    finish(report, out, names)
 
 
 def _load(data: str, model: str, group: str | None, reading: dict[str, Any]) -> tuple[Any, Any, Any]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ulib.cli.outcome import finish
+from ulib.cli.outcome import Names, finish
 from ulib.cli.table_flags import reads_tables
 
 _FILE = "JSON Lines, Parquet, CSV, or text with one a line."
@@ -45,6 +45,7 @@ def audit_model(
     ] = 0.05,
     device: Annotated[str | None, typer.Option(help="cpu, cuda or mps; by default the best at hand.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the samples of texts.")] = 0,
+    names: Names = False,
     *,
     reading: dict[str, Any],
 ) -> None:
@@ -79,4 +80,4 @@ def audit_model(
         device=device,
         seed=seed,
     )
-    finish(report, out)
+    finish(report, out, names)

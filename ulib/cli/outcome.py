@@ -24,8 +24,9 @@ Names = Annotated[
 
 
 class WritesReport(TyperCommand):
-    """Removes the earlier report from `--out` before anything can fail, so that no failure looks like it.
+    """A command that has its `--out` to itself while it runs.
 
+    It removes the earlier report there before anything can fail, so that no failure looks like that report.
     A file that the command line names stays, and so do the command's `caches`.
     """
 
@@ -33,19 +34,30 @@ class WritesReport(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if args and not set(ctx.help_option_names) & set(args):
-            from ulib.report.folder import clear_report
-
-            words = [part for word in args for part in (word.split("=", 1) if word[:2] == "--" else [word])]
-            default = next(option.default for option in self.params if option.name == "out")
-            out = Path(dict(pairwise(words)).get("--out", str(default)))
-            guarded(clear_report)(out, keep=[*map(Path, words), *(out / name for name in self.caches)])
+            guarded(self._clear_out)(args)
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        from ulib.report.folder import reserved
+
+        guarded(ctx.with_resource)(reserved(Path(ctx.params["out"])))
+        return super().invoke(ctx)
+
+    def _clear_out(self, args: list[str]) -> None:
+        from ulib.report.folder import clear_report, reserved
+
+        words = [part for word in args for part in (word.split("=", 1) if word[:2] == "--" else [word])]
+        default = next(option.default for option in self.params if option.name == "out")
+        out = Path(dict(pairwise(words)).get("--out", str(default)))
+        with reserved(out):
+            clear_report(out, keep=[*map(Path, words), *(out / name for name in self.caches)])
 
 
 def finish(report: "Report", out: Path, names: bool = False) -> NoReturn:
-    """Save the report in `out`, print its verdict and reasons, and exit with the verdict's status."""
+    """Save the report in `out`, print it, and exit with the verdict's status."""
     page = report.save(out, names=names)
-    typer.echo(f"{report}\nReport: {page}")
+    typer.echo(report if names else report.without_names())  # CI keeps its logs
+    typer.echo(f"\nReport: {page}")
     raise typer.Exit(_STATUS[report.verdict])
 
 

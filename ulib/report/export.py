@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import matplotlib as mpl
@@ -41,28 +42,27 @@ def abstract(summary: str) -> str:
 
 
 def markdown_table(table: pd.DataFrame) -> str:
-    header, *rows = ([markdown_text(cell) for cell in row] for row in _cells(table))
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+    return _written(table, markdown_text).to_markdown(index=False, disable_numparse=True)
 
 
 def latex_table(table: pd.DataFrame, caption: str) -> str:
     """A `table` environment, which needs the package booktabs."""
-    cells = _cells(table)
-    header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in cells)
-    lines = [r"\begin{table}", r"\centering", rf"\caption{{{latex_text(caption)}}}"]
-    lines += [rf"\begin{{tabular}}{{{'l' * len(cells[0])}}}", r"\toprule", header, r"\midrule", *rows]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+    style = _written(table, latex_text).style.hide(axis="index")
+    return style.to_latex(caption=latex_text(caption), hrules=True, position_float="centering")
 
 
 def latex_text(text: str) -> str:
     return " ".join(text.split()).translate(str.maketrans(_LATEX))
 
 
-def _cells(table: pd.DataFrame) -> list[list[str]]:
-    """The header and the rows, written as on the page."""
-    shown = table.reset_index() if any(name is not None for name in table.index.names) else table
-    rows = [shown.columns, *shown.astype(object).where(shown.notna(), "–").to_numpy()]
-    return [[f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows]
+def _written(table: pd.DataFrame, escape: Callable[[str], str]) -> pd.DataFrame:
+    """The table with each heading and cell written as on the page, and escaped."""
+
+    def write(cell: object) -> str:
+        return escape(f"{cell:.4g}" if isinstance(cell, float) else str(cell))
+
+    shown = table.reset_index(drop=all(name is None for name in table.index.names))
+    return shown.astype(object).where(shown.notna(), "–").map(write).rename(columns=write)
 
 
 def _drawn(figure: Figure, kind: str) -> bytes:

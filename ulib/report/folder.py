@@ -1,13 +1,46 @@
 """A folder holds the files of one run. Those of an earlier run go, and nothing else does."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from ulib.errors import UlibError
 
 # Other tools use these names too, so each file says near its start that it is ours.
 MARKS = {"report.md": "<!-- written by ulib -->", "junit.xml": '<testsuites name="ulib"'}
+
+
+@contextmanager
+def reserved(folder: Path, patience: float = 0) -> Iterator[None]:
+    """Keep other processes' reports out of `folder`, or one run's LEAK could point at another's PASS.
+
+    It waits up to `patience` seconds for the folder. The system frees the lock of a process that dies.
+    """
+    is_new = not folder.exists()
+    # One lock for the whole process, since a command that holds it goes on to save its report.
+    lock = FileLock(folder.resolve() / ".ulib.lock", is_singleton=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=patience)
+    except Timeout:
+        raise UlibError(
+            f"Another audit is writing its report to {folder}. Give each audit its own folder, with --out."
+        ) from None
+    except OSError as error:
+        raise UlibError(f"Cannot write to {folder}: {error.strerror}. Choose a writable folder.") from error
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows removes it on release
+            if lock.lock_counter == 1:
+                Path(lock.lock_file).unlink()
+        lock.release()
+        if is_new:
+            with suppress(OSError):  # it is not empty
+                folder.rmdir()
 
 
 def report_files(folder: Path) -> list[Path]:

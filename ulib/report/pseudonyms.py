@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-PERSON = "person"  # a table's column of people
 _WORD = re.compile(r"\w+")
 _MENTION = re.compile(r"\b([Pp]erson) “(.*?)”", re.DOTALL)
+_ADDRESS = re.compile(r"(?<![\w.+'%-])\w[\w.+'%-]*@(?:[\w-]+\.)+[^\W\d_]{2,}\b")
 _PSEUDONYM = re.compile(r"anon-(\d+)")
 # A name such as 17 or "Low" also occurs in sentences that are about nobody.
 _COMMON = re.compile(r"[^\W\d_]*|[\W\d]*|.{,3}")
@@ -21,6 +21,21 @@ _COMMON = re.compile(r"[^\W\d_]*|[\W\d]*|.{,3}")
 def mention(person: object) -> str:
     """How a sentence or a figure names a person, so that the name can be told from other words."""
     return f"person “{person}”"
+
+
+def people_in(table: pd.DataFrame) -> list[Any]:
+    columns = _with_index_as_columns(table).items()
+    return [name for title, column in columns if _holds_people(title, column) for name in column.dropna()]
+
+
+def _holds_people(title: object, column: pd.Series) -> bool:
+    """A column `record` holds row numbers, or else the names of those whose rows were judged together."""
+    name = str(title).lower()
+    return name == "person" or (name == "record" and not pd.api.types.is_numeric_dtype(column))
+
+
+def _with_index_as_columns(table: pd.DataFrame) -> pd.DataFrame:
+    return table.reset_index() if any(name is not None for name in table.index.names) else table.copy()
 
 
 class Pseudonyms:
@@ -47,29 +62,39 @@ class Pseudonyms:
         """The pseudonym of each of `people`. Someone new gets the next number."""
         return np.array([self._one(str(person)) for person in people], dtype=str)
 
+    def who_is_who(self) -> dict[str, str]:
+        """The name behind each pseudonym that has been given."""
+        return {pseudonym: name for name, pseudonym in self._given.items()}
+
     def in_text(self, text: str) -> str:
-        """`text` without names: those that `mention` wrote, and distinctive ones such as addresses."""
+        """`text` without names: those that `mention` wrote, distinctive ones, and any e-mail address."""
         text = _MENTION.sub(lambda match: f"{match[1]} {self._one(match[2])}", text)
         pieces = []
         done = 0
-        for word in _WORD.finditer(text):
+        for word in _WORD.finditer(text) if self._by_first_word else ():
             if found := self._name_at(text, word, not_before=done):
                 start, name = found
                 pieces += [text[done:start], self._given[name]]
                 done = start + len(name)
-        return "".join(pieces) + text[done:]
+        return _ADDRESS.sub(lambda match: self._one(match[0]), "".join(pieces) + text[done:])
+
+    def in_data(self, item: Any) -> Any:
+        """`item` without names in its text, at any depth of dictionaries and lists."""
+        if isinstance(item, Mapping):
+            return {self.in_data(key): self.in_data(value) for key, value in item.items()}
+        if isinstance(item, list | tuple | np.ndarray):
+            return [self.in_data(value) for value in item]
+        return self.in_cell(item)
 
     def in_table(self, table: pd.DataFrame) -> pd.DataFrame:
-        """`table` with pseudonyms in its column `person`, and in any text."""
-        if any(name is not None for name in table.index.names):
-            table = table.reset_index()
-        renamed = table.copy()
-        for position, (title, column) in enumerate(table.items()):
-            if str(title).lower() == PERSON:
+        """`table` with pseudonyms in its columns of people, and in any text."""
+        renamed = _with_index_as_columns(table)
+        for position, (title, column) in enumerate(renamed.items()):
+            if _holds_people(title, column):
                 renamed.isetitem(position, column.map(lambda name: self._one(str(name)), na_action="ignore"))
             elif not pd.api.types.is_numeric_dtype(column):
-                renamed.isetitem(position, column.map(self._in_cell))
-        return renamed.rename(columns=self._in_cell)
+                renamed.isetitem(position, column.map(self.in_cell))
+        return renamed.rename(columns=self.in_cell)
 
     def in_figure(self, figure: Figure) -> Figure:
         """Change the names in `figure` itself, and return it."""
@@ -84,7 +109,7 @@ class Pseudonyms:
             text.set_text(self.in_text(text.get_text()))
         return figure
 
-    def _in_cell(self, cell: Any) -> Any:
+    def in_cell(self, cell: Any) -> Any:
         return self.in_text(cell) if isinstance(cell, str) else cell
 
     def _one(self, name: str) -> str:

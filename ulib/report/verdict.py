@@ -9,7 +9,7 @@ from ulib.report.intervals import Estimate
 
 PASS, LEAK, INCONCLUSIVE = "PASS", "LEAK", "INCONCLUSIVE"
 MET, FAILED, UNDECIDED = "met", "failed", "undecided"
-RULES = "Rules of the verdict"  # their title among a report's details
+RULES, OTHER_RULES = "Rules of the verdict", "Rules of the other methods"  # titles among a report's details
 
 
 class Rule(NamedTuple):

@@ -10,6 +10,8 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader
 
 from ulib.report.claims import STATUSES
+from ulib.report.export import markdown_text
+from ulib.report.glossary import TERMS
 from ulib.studies import catalog
 from ulib.studies.catalog import STUDIES, title
 from ulib.studies.edition import Outcome, anchors
@@ -57,6 +59,12 @@ def claims_page(published: list[Outcome], current: list[Outcome], *, only_contra
         missing=[one.chapter.study for one in published if not one.published],
         tallies={} if only_contradicted else tallies,
     )
+
+
+def glossary_page() -> str:
+    """The terms that reports explain, for MyST's `term` role."""
+    entries = "\n\n".join(f"{term.name}\n  {markdown_text(term.meaning)}" for term in TERMS)
+    return f"```{{glossary}}\n{entries}\n```\n"
 
 
 def across(runs: list[Outcome]) -> str:

@@ -15,6 +15,7 @@ from nbformat import NotebookNode
 
 from ulib.errors import UlibError
 from ulib.files import write_atomically
+from ulib.report import citations
 from ulib.studies import catalog, overview, reading
 from ulib.studies.abstract import with_abstract
 from ulib.studies.catalog import STUDIES, title
@@ -41,6 +42,8 @@ def render(published: list[Outcome], current: list[Outcome], site: Path) -> Path
         "_findings.md": overview.findings_page(published),
         "_claims.md": overview.claims_page(published, current),
         "_contradicted.md": overview.claims_page(published, current, only_contradicted=True),
+        "_glossary.md": overview.glossary_page(),
+        "references.bib": citations.bibliography(),
     }
     with tempfile.TemporaryDirectory() as scratch:
         source, built = Path(scratch, "book"), Path(scratch, "_build", "html")

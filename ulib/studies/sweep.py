@@ -10,8 +10,8 @@ import pandas as pd
 
 from ulib.errors import UlibError
 from ulib.report import Picture, Report, label, plot_intervals, wide_table
+from ulib.report.contents import MEASURES
 from ulib.report.display import PALETTE, heading
-from ulib.report.results import MEASURES
 from ulib.studies import run
 from ulib.studies.catalog import Chapter, prepare
 from ulib.studies.parameters import spelt, split, values

@@ -112,7 +112,9 @@ class Decisions:
         if self.units == (self.positives, self.negatives):
             return self
         sides = np.where(self._scored, self.truth, np.nan)
-        scores, truth = (pd.DataFrame(one.T).groupby(self.person).mean().T for one in (self.scores, sides))
+        scores, truth = (
+            pd.DataFrame(one.T).groupby(self.person, sort=False).mean().T for one in (self.scores, sides)
+        )
         truth = truth.where(truth.isin((0, 1)), -1)
         return Decisions(scores, truth, group=self.group, threshold=self.threshold, example_id=scores.columns)
 

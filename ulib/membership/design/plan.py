@@ -14,7 +14,7 @@ from ulib.files import write_atomically
 from ulib.membership.design.coins import Coins, looks
 from ulib.membership.design.split import deal
 from ulib.membership.evidence import FORGET
-from ulib.report.results import csv_bytes
+from ulib.report.stored import csv_bytes
 from ulib.tasks import Task
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from ulib.data.npz import NO_OBJECTS, open_npz
@@ -16,6 +17,7 @@ from ulib.errors import UlibError, unknown
 from ulib.files import write_atomically
 from ulib.membership.evidence.roles import FORGET, OUT, RETAIN, UNOBSERVED, check_names, check_size
 from ulib.membership.evidence.table import arrays_from_table
+from ulib.report import Pseudonyms
 
 FORMAT = 1
 SIGNALS = ("logit", "log_prob", "score")
@@ -144,25 +146,31 @@ class Evidence:
         if self.person is None:
             names = np.arange(self.examples) if self.example_id is None else self.example_id
             return names[chosen], np.asarray
-        order = np.argsort(self.person[chosen], kind="stable")
-        names, starts, counts = np.unique(self.person[chosen][order], return_index=True, return_counts=True)
+        # People come in their order of appearance, not of their names, so that pseudonyms change no result.
+        whose, names = pd.factorize(self.person[chosen])
+        order = np.argsort(whose, kind="stable")
+        _, starts, counts = np.unique(whose[order], return_index=True, return_counts=True)
 
         def mean(values: np.ndarray) -> np.ndarray:
             return (np.add.reduceat(values.T[..., order, :], starts, -2, float) / counts[:, None]).T
 
         return names, mean
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write an `.npz` file, without pickle, and return its path."""
+    def save(self, path: str | os.PathLike[str], *, names: bool = False) -> Path:
+        """Write an `.npz` file, without pickle, and return its path. People get pseudonyms unless `names`."""
         file = Path(path)
         if file.suffix.lower() != ".npz":
             raise UlibError(f"Evidence is saved as NumPy arrays, so name the file {file.stem}.npz.")
-        write_atomically(file, bytes(self))
+        write_atomically(file, self.to_bytes(names=names))
         return file
 
-    def __bytes__(self) -> bytes:
+    def to_bytes(self, *, names: bool = False) -> bytes:
+        """The file that `save` writes."""
+        arrays = self._arrays()
+        if not names:
+            arrays |= self._pseudonyms()
         buffer = io.BytesIO()
-        np.savez_compressed(buffer, format=FORMAT, signal=self.signal, **self._arrays())
+        np.savez_compressed(buffer, format=FORMAT, signal=self.signal, **arrays)
         return buffer.getvalue()
 
     @classmethod
@@ -186,6 +194,16 @@ class Evidence:
 
     def _arrays(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _AXES if getattr(self, name) is not None}
+
+    def _pseudonyms(self) -> dict[str, np.ndarray]:
+        """The arrays that may name people, numbered as a saved report numbers them."""
+        pseudonyms = Pseudonyms(() if self.person is None else self.person)
+        arrays = {}
+        if self.person is not None:
+            arrays["person"] = pseudonyms.of(self.person)
+        if self.example_id is not None:
+            arrays["example_id"] = np.array(pseudonyms.in_data(self.example_id))
+        return arrays
 
     def _check_values(self) -> None:
         arrays = self._arrays()

@@ -1,0 +1,48 @@
+"""The literature. `references.bib` is its one source, for reports and for the book."""
+
+import functools
+from importlib import resources
+from typing import NamedTuple
+
+from pybtex.database import Entry, parse_string
+from pybtex.richtext import Text
+
+
+class Source(NamedTuple):
+    """A paper. `cited_for` holds the methods, attacks and metrics that it introduced, by their names here."""
+
+    key: str
+    in_short: str  # as a sentence cites it: "Carlini et al., 2022"
+    in_full: str
+    address: str
+    cited_for: list[str]
+
+
+def bibliography() -> str:
+    return resources.files("ulib.report").joinpath("references.bib").read_text("utf-8")
+
+
+@functools.cache
+def sources() -> tuple[Source, ...]:
+    """Every source, in alphabetical order."""
+    entries = parse_string(bibliography(), "bibtex").entries
+    return tuple(sorted(_source(key, entry) for key, entry in entries.items()))
+
+
+def cited_in(text: str) -> list[Source]:
+    return [source for source in sources() if source.in_short in text]
+
+
+def _source(key: str, entry: Entry) -> Source:
+    authors, fields = entry.persons["author"], entry.fields
+    surnames = [" ".join(author.last_names) for author in authors]
+    names = ", ".join(" ".join(author.bibtex_first_names + author.last_names) for author in authors)
+    in_short = " and ".join(surnames) if len(authors) <= 2 else f"{surnames[0]} et al."
+    title = Text.from_latex(fields["title"]).render_as("text")
+    return Source(
+        key=key,
+        in_short=f"{in_short}, {fields['year']}",
+        in_full=f"{names} ({fields['year']}). {title}.",
+        address=fields["url"],
+        cited_for=fields.get("keywords", "").replace(",", " ").split(),
+    )
