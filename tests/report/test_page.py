@@ -5,8 +5,9 @@ import re
 import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
+from matplotlib.figure import Figure
 
-from ulib.report import Estimate, Report, Rule
+from ulib.report import Estimate, Picture, Report, Rule
 from ulib.report.glossary import TERMS, terms_in
 from ulib.report.verdict import FAILED, MET
 
@@ -38,6 +39,17 @@ def test_the_page_explains_the_terms_that_it_uses_and_no_others(report, tmp_path
     page = page_of(report, tmp_path)
     assert [term.text for term in page.select(".terms dt")] == ["AUC:", "canary:"]
     assert [page.select_one(link["href"]).dt.text for link in page.select("a.term")] == ["canary:", "AUC:"]
+
+
+def test_a_logarithmic_axis_shows_powers_and_not_their_tex(report):
+    def draw():
+        figure = Figure()
+        figure.subplots().semilogy([1, 1000])
+        return figure
+
+    report.pictures = [Picture("", draw)]
+    ticks = report.without_names().plot().axes[0].get_yticklabels()
+    assert {(tick.get_text()[0], tick.get_parse_math()) for tick in ticks} == {("$", True)}
 
 
 def test_the_glossary_is_in_order_and_finds_each_term_by_its_name():

@@ -48,7 +48,7 @@ def map_picture(space: Space, tests: Tensor, gaps: np.ndarray, meaning: str, see
         return figure
 
     return Picture(
-        "A flat view of the space, coloured by subspace and grey outside any. Crosses are tests, and rings "
+        "A flat map of the space, coloured by subspace and grey outside any. Crosses are tests, and rings "
         f"are gaps: inputs that {meaning}. Neighbours behave alike; longer distances mean little.",
         draw,
     )

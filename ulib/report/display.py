@@ -6,13 +6,14 @@ import io
 import os
 import re
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from ulib.report.export import export
@@ -104,6 +105,16 @@ def styled() -> Iterator[None]:
     with mpl.rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False}):
         use_style()
         yield
+
+
+def drawn_in_style(draw: Callable[[], Figure]) -> Figure:
+    with styled():
+        figure = draw()
+    for axis in figure.findobj(Axis):
+        if axis.get_scale() != "linear":  # matplotlib writes its powers of ten in TeX
+            for tick in axis.get_ticklabels(which="both"):
+                tick.set_parse_math(True)
+    return figure
 
 
 def color(name: str) -> str:

@@ -13,7 +13,7 @@ from matplotlib.text import Text
 
 from ulib.report import citations, methods, wording
 from ulib.report.contents import Contents
-from ulib.report.display import png, styled, table_html
+from ulib.report.display import drawn_in_style, png, table_html
 from ulib.report.glossary import TERMS, Term, terms_in
 from ulib.report.stored import csv_name, plain
 from ulib.report.verdict import MET, OTHER_RULES, RULES, Rule
@@ -54,8 +54,7 @@ class _Sentences:
 
 
 def report_html(report: Contents, *, whole_page: bool) -> str:
-    with styled():
-        figures = [picture.draw() for picture in report.pictures]
+    figures = [drawn_in_style(picture.draw) for picture in report.pictures]
     tables = list(_tables(report))
     rules = _rules(report)
     paragraph = methods.paragraph(report)

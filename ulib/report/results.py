@@ -14,7 +14,7 @@ from ulib.errors import UlibError
 from ulib.files import write_atomically
 from ulib.report import filing, methods, stored, wording
 from ulib.report.contents import Contents, Picture
-from ulib.report.display import label, styled
+from ulib.report.display import drawn_in_style, label
 from ulib.report.export import abstract, export
 from ulib.report.folder import clear_report, reserved
 from ulib.report.page import report_html
@@ -115,8 +115,7 @@ class Report(Contents):
             raise UlibError(
                 f"This report has {len(self.pictures)} figures, so it cannot draw number {index}."
             )
-        with styled():
-            return self.pictures[index].draw()
+        return drawn_in_style(self.pictures[index].draw)
 
     def assert_passed(self) -> None:
         """Raise AssertionError, with the reasons, unless the verdict is PASS."""
