@@ -1,5 +1,7 @@
 import json
+import re
 from pathlib import Path
+from urllib.parse import unquote
 
 import pandas as pd
 import pytest
@@ -45,6 +47,8 @@ def test_a_sweep_resumes_gives_one_table_and_leaves_nothing_in_the_next_run(ulib
     assert results["parameters"]["shadows"] == [6, 7, 9] and results["reasons"][2] == "shadows=9: PASS"
     assert pd.read_csv("out/comparison.csv")["shadows=9"].tolist() == ["0.9 [0, 1]"] * 2
     assert Path("out/report.html").read_text(encoding="utf-8").count("<img") == 1
+    pages = re.findall(r'<a href="(sweep/.*?)"', Path("out/report.html").read_text(encoding="utf-8"))
+    assert [Path("out", unquote(page)).is_file() for page in pages] == [True] * 3
 
     assert ulib(*command).status == 0
     assert sorted(one.name for one in Path("out").iterdir()) == ["report.html", "results.json", "toy.ipynb"]
@@ -56,6 +60,46 @@ def test_a_run_of_an_edited_notebook_is_not_kept(ulib, write_study):
     for comment in ("", "  # edited"):
         assert ulib("run", write_study("toy.ipynb", STUDY + comment), "--sweep", "shadows", "6,7").status == 2
     assert Path("ran").read_text().split() == ["6", "7", "6", "7"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "reading"),
+    [
+        ("mine/__init__.py", "import mine"),
+        ("mine/data.csv", "open('mine/data.csv').read()"),
+        ("mine/lazy.py", "import mine, subprocess, sys\nsubprocess.run([sys.executable, '-m', 'mine.lazy'])"),
+    ],
+)
+def test_a_run_is_not_kept_once_a_file_that_it_read_has_changed(ulib, write_study, file, reading):
+    Path("mine").mkdir()
+    for name in ("fail7", "mine/__init__.py"):
+        Path(name).touch()
+    study = write_study("toy.ipynb", reading, STUDY)
+    for content in ("1", "22"):
+        Path(file).write_text(content)
+        assert ulib("run", study, "--sweep", "shadows", "6,7").status == 2
+    assert Path("ran").read_text().split() == ["6", "7", "6", "7"]
+
+
+@pytest.mark.slow
+def test_runs_are_not_compared_if_the_code_changed_between_them(ulib, write_study):
+    Path("mine.py").write_text("edited = False")
+    edit = (
+        "import mine\nif not mine.edited:\n    print('edited = True', file=open('mine.py', 'w'), flush=True)"
+    )
+    command = ("run", write_study("toy.ipynb", edit, STUDY), "--sweep", "shadows", "6,7", "--out", "out")
+    ending = ulib(*command)
+    assert ending.status == 2 and "mine.py changed during the sweep" in ending.err
+    assert not Path("out/results.json").exists()
+    assert ulib(*command).status == 0
+    assert Path("ran").read_text().split() == ["6", "7", "6"]
+
+
+def test_a_sweep_says_when_its_parameter_made_no_difference():
+    same = compare("rate", {f"rate={value}": report(value, [{}]) for value in (1, 2)})
+    different = compare("rate", {f"rate={value}": report(value, [{"value": value}]) for value in (1, 2)})
+    assert "no effect of rate" in same.reasons[0] and different.reasons == []
 
 
 @pytest.mark.parametrize(

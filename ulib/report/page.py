@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
+from urllib.parse import quote
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader
@@ -32,16 +33,23 @@ class _Table(NamedTuple):
 class _Sentences:
     """Turns sentences into HTML. Code is set as code, and a term's first use shows its meaning."""
 
-    def __init__(self, with_links: bool) -> None:
+    def __init__(self, with_links: bool, files: Collection[str]) -> None:
+        self.files = files
         self.with_links = with_links  # a notebook may hold several reports, whose anchors would clash
         self.unexplained = list(TERMS)
 
     def __call__(self, sentence: str) -> Markup:
         pieces = wording.CODE.split(sentence)  # text and code by turns
         return Markup().join(
-            Markup("<code>{}</code>").format(piece) if number % 2 else self._explained(piece)
-            for number, piece in enumerate(pieces)
+            self._code(piece) if number % 2 else self._explained(piece) for number, piece in enumerate(pieces)
         )
+
+    def _code(self, text: str) -> Markup:
+        """The name of a file that is saved with the report leads to that file."""
+        code = Markup("<code>{}</code>").format(text)
+        if self.with_links and text in self.files:
+            return Markup('<a href="{}">{}</a>').format(quote(text), code)
+        return code
 
     def _explained(self, text: str) -> Markup:
         for term in self.unexplained:
@@ -59,9 +67,8 @@ def report_html(report: Contents, *, whole_page: bool) -> str:
     rules = _rules(report)
     paragraph = methods.paragraph(report)
     templates = Environment(loader=PackageLoader("ulib.report", "."), autoescape=True)
-    templates.filters.update(
-        prose=_Sentences(with_links=whole_page), table=table_html, answer=wording.answer, anchor=_anchor
-    )
+    prose = _Sentences(with_links=whole_page, files=report.provenance.get("files", []))
+    templates.filters.update(prose=prose, table=table_html, answer=wording.answer, anchor=_anchor)
     return templates.get_template("report.html").render(
         report=report,
         whole_page=whole_page,

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from ulib.parent import end_with
+from ulib.studies import reads
 
 
 def stop(kernel: int) -> None:
@@ -28,6 +29,9 @@ if __name__ == "__main__":
     # IPython's own watch on its parent would exit first, and leave the workers running.
     os.environ.pop("JPY_PARENT_PID", None)
     end_with(int(sys.argv.pop(1)), clean_up=lambda: stop(os.getpid()))
+
+    if log := os.environ.pop(reads.LOG, ""):
+        reads.list_in(log)
 
     from ipykernel.kernelapp import launch_new_instance
 

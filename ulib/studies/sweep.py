@@ -15,6 +15,7 @@ from ulib.report.display import PALETTE, heading
 from ulib.studies import run
 from ulib.studies.catalog import Chapter, prepare
 from ulib.studies.parameters import spelt, split, values
+from ulib.studies.reads import Reads
 
 _ROWS_DRAWN = 12
 
@@ -44,26 +45,43 @@ def sweep(
     export: bool,
 ) -> None:
     """Run each in a folder of `out/sweep`, except those that a stopped sweep finished, and compare them."""
-    stopped, folders, kept = not (out / "results.json").exists(), [], []
-    for number, one in enumerate(runs, start=1):
-        folders.append(out / "sweep" / re.sub(r"[^-=.\w]+|\.$", "_", f"{number}-{one.name}"[:60]))
-        if stopped and run.is_finished(one, folders[-1], export=export):
-            kept.append(folders[-1])
-    for one in [one for one, folder in zip(runs, folders, strict=True) if folder not in kept][1:]:
+    folders = {
+        one.name: out / "sweep" / _folder_name(number, one) for number, one in enumerate(runs, start=1)
+    }
+    was_stopped = not (out / "results.json").exists()
+    kept = [one.name for one in runs if was_stopped and _can_be_kept(one, folders[one.name], export)]
+    for one in [one for one in runs if one.name not in kept][1:]:
         run.check(one, environment)  # the first checks itself as it starts
-    run.clear(out, keep=kept)
-    for number, (one, folder) in enumerate(zip(runs, folders, strict=True), start=1):
-        if folder in kept:
+    run.clear(out, keep=[folders[key] for key in kept])
+    for number, one in enumerate(runs, start=1):
+        folder = folders[one.name]
+        if one.name in kept:
             tell(f"[{number}/{len(runs)}] {one.name} is kept from the sweep that stopped, in {folder}")
-        else:
-            tell(f"[{number}/{len(runs)}] {one.name}")
-            run.run(one, folder, environment, export=export)
-    report = compare(name, {one.name: Report.load(at) for one, at in zip(runs, folders, strict=True)})
-    saved = [file for folder in folders for file in run.saved_files(folder)]
+            continue
+        tell(f"[{number}/{len(runs)}] {one.name}")
+        with Reads(folder).recording() as variables:
+            run.run(one, folder, {**environment, **variables}, export=export)
+    if edited := [module for folder in folders.values() for module in Reads(folder).changed_modules()]:
+        raise UlibError(
+            f"{edited[0]} changed during the sweep, so its runs cannot be compared. "
+            "Give the same command again, to repeat the runs that used the old code."
+        )
+    report = compare(name, {key: Report.load(folder) for key, folder in folders.items()})
+    pages = [f"`{folder.relative_to(out).as_posix()}/report.html`" for folder in folders.values()]
+    report.reasons.append(f"Each run has its own page: {', '.join(pages)}.")
+    saved = [file for folder in folders.values() for file in run.saved_files(folder)]
     if export:
         saved += report.export(out / "export")
     report.provenance["files"] = [file.relative_to(out).as_posix() for file in saved]
     report.save(out)
+
+
+def _folder_name(number: int, one: Chapter) -> str:
+    return re.sub(r"[^-=.\w]+|\.$", "_", f"{number}-{one.name}"[:60])
+
+
+def _can_be_kept(one: Chapter, folder: Path, export: bool) -> bool:
+    return run.is_finished(one, folder, export=export) and Reads(folder).still_hold()
 
 
 def compare(name: str, reports: dict[str, Report]) -> Report:
@@ -81,10 +99,13 @@ def compare(name: str, reports: dict[str, Report]) -> Report:
         if all(one.parameters.get(key) == value for one in reports.values())
     }
     outcomes = {key: list(filter(None, (one.verdict, one.summary))) for key, one in reports.items()}
+    reasons = [f"{key}: {'. '.join(said)}" for key, said in outcomes.items() if said]
+    if len(table) and all(one.table.equals(first.table) for one in reports.values()):
+        reasons.append(f"Every run published the same estimates, so the table shows no effect of {name}.")
     return Report(
         title=f"{first.title}, by {name}",
         table=table.assign(**{name: cells}),
-        reasons=[f"{key}: {'. '.join(said)}" for key, said in outcomes.items() if said],
+        reasons=reasons,
         notes=list(dict.fromkeys(note for one in reports.values() for note in one.notes)),
         details={"Comparison": wide_table(filled, [*labels, "metric"], name, ".4g")} if len(table) else {},
         pictures=[_picture(table.reset_index(drop=True), name, labels)] if len(table) else [],
@@ -110,8 +131,7 @@ def _picture(table: pd.DataFrame, name: str, labels: list[str]) -> Picture:
     table = table.assign(**{" row": rows})
     drawn = table[table[" row"].isin(list(dict.fromkeys(rows))[:_ROWS_DRAWN])]
     inks = dict(zip(table[name].unique(), PALETTE * len(table), strict=False))
-    part = f" These are the first {_ROWS_DRAWN} of its {len(set(rows))} rows." * (len(drawn) < len(table))
-    return Picture(
-        f"{heading(metric)} for each value of {name}, with its interval.{part}",
-        lambda: plot_intervals(drawn, " row", hue=name, colors=inks.__getitem__),
-    )
+    caption = f"{heading(metric)} for each value of {name}, with its interval."
+    if len(drawn) < len(table):
+        caption += f" These are the first {_ROWS_DRAWN} of its {len(set(rows))} rows."
+    return Picture(caption, lambda: plot_intervals(drawn, " row", hue=name, colors=inks.__getitem__))
