@@ -14,7 +14,7 @@ latex:
   use_jupyterbook_latex: false
 
 sphinx:
-  local_extensions: {reference: _ext}
+  local_extensions: {reference: _ext, excerpts: _ext}
   config:
     add_module_names: false
     autodoc_member_order: bysource
@@ -24,16 +24,16 @@ sphinx:
     napoleon_use_rtype: false
     toc_object_entries_show_parents: hide
     # In place of jupyter-book's list, whose sphinx_thebe raises an error on every page.
-    extensions: [jupyter_book, myst_nb, reference, sphinx-mathjax-offline, sphinx.ext.napoleon, sphinx_book_theme,
-                 sphinx_comments, sphinx_copybutton, sphinx_design, sphinx_external_toc, sphinx_togglebutton,
-                 sphinxcontrib.bibtex]
+    extensions: [jupyter_book, myst_nb, excerpts, reference, sphinx-mathjax-offline, sphinx.ext.napoleon,
+                 sphinx_book_theme, sphinx_comments, sphinx_copybutton, sphinx_design, sphinx_external_toc,
+                 sphinx_togglebutton, sphinxcontrib.bibtex]
     bibtex_bibfiles: [references.bib]  # from ulib/report, where reports cite it too
     bibtex_default_style: plain
     bibtex_reference_style: author_year
     html_context: {default_mode: light}
     html_domain_indices: false
     html_show_copyright: false
-    html_show_search_summary: false  # a page opened as a file may not fetch the others
+    html_show_search_summary: false  # a page opened as a file may not fetch the others; see _ext/excerpts.py
     html_theme_options:
       navbar_persistent: []
       footer_content_items: [extra-footer.html]

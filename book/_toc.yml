@@ -23,6 +23,7 @@ parts:
   - caption: Conclusions and course
     chapters:
       - file: closing
+      - file: claims
       - file: course
   - caption: Manual
     chapters:

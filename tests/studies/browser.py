@@ -50,6 +50,10 @@ class Browser:
     def type(self, selector, text):
         self.send(f"{self._find(selector)}/value", text=text)
 
+    def text(self, selector):
+        answer = self.http.get(f"{self.address}/{self._find(selector)}/text", timeout=120)
+        return answer.json()["value"]
+
     def _find(self, selector):
         (element,) = self.send("element", using="css selector", value=selector).values()
         return f"element/{element}"

@@ -87,10 +87,14 @@ def toy_book(tmp_path, monkeypatch, write_study):
         shutil.copy(real / name, book)
     shutil.copytree(real / "_ext", book / "_ext")
     (book / "index.md").write_text(
-        "# Front\n\n```{include} _findings.md\n```\n\n[Go](../notebooks/ruli_games.ipynb)\n\n"
-        "```{include} _claims.md\n```\n"
+        "# Front\n\n```{include} _findings.md\n```\n\n[Go](../notebooks/ruli_games.ipynb)\n"
     )
-    (book / "findings.toml").write_text('findings = ["ruli_games#gap", "ruli_text#gap", "ruli_games#absent"]')
+    (book / "findings.toml").write_text(
+        "".join(
+            f'[[finding]]\nfigure = "{figure}"\nheadline = "A gap <1"\ncaveat = "It is a toy."\n'
+            for figure in ("ruli_games#gap", "ruli_text#gap", "ruli_games#absent")
+        )
+    )
     for part in yaml.safe_load((book / "_toc.yml").read_text())["parts"]:
         for name in (entry["file"] for entry in part["chapters"]):
             if name in catalog.STUDIES:
@@ -99,6 +103,7 @@ def toy_book(tmp_path, monkeypatch, write_study):
                 write_study(root / "notebooks" / f"{name}.ipynb", *cells)
             else:
                 (book / f"{name}.md").write_text(f"# {name}\n")
+    (book / "claims.md").write_text("# Claims\n\n```{include} _claims.md\n```\n")
     (book / "chapters" / "ruli_games.toml").write_text(
         "[laptop.parameters]\nshadows = 48\n"
         '[laptop.chapters.ten]\ntitle = "On ten"\nparameters = {dataset = "cifar10"}\n'

@@ -125,7 +125,7 @@ def test_pages_name_a_missing_extra_and_a_warning_fails_the_build(toy_book, ulib
     assert ending.status == 2 and ending.err.count("WARNING") == 1 and "closing.md:3" in ending.err
     assert 'pip install ".[text]"' in ending.out
     assert re.search(r"pip install .{1,6}\.\[text\]", text("_build/html/ruli_text.html"))
-    assert "48 on cifar100" in text("_build/html/index.html")
+    assert "48 on cifar100" in text("_build/html/claims.html")
     assert 'href="ruli_games.html"><span class="std std-doc">Go' in text("_build/html/index.html")
     page = text("_build/html/ruli_games_hundred.html")
     assert "<title>On a hundred" in page and "Show solution" in text("_build/html/ruli_games.html")
@@ -143,11 +143,13 @@ def test_the_published_book_builds_and_owns_up_to_old_and_absent_runs(toy_book, 
     assert ending.status == 0, ending.err
     assert "ruli_text: Its notebook or parameters have changed" in ending.out
     assert "first_audit: The edition has no run" in ending.out
-    old, absent, front = (text(f"_build/html/{name}.html") for name in ("ruli_text", "first_audit", "index"))
+    old, absent, claims = (
+        text(f"_build/html/{name}.html") for name in ("ruli_text", "first_audit", "claims")
+    )
     assert "have changed since this run" in old and "4 models" in old and "rewritten" not in old
     assert "has no run of this chapter" in absent and "The published run" not in absent
-    assert "The notebook has changed since" in front
-    assert set(re.findall(r'lacks a run of <a href="(\w+)', front)) == set(catalog.STUDIES) - {"ruli_text"}
+    assert "The notebook has changed since" in claims
+    assert set(re.findall(r'lacks a run of <a href="(\w+)', claims)) == set(catalog.STUDIES) - {"ruli_text"}
 
 
 @pytest.mark.slow
@@ -179,15 +181,15 @@ def test_a_study_is_one_chapter_and_every_link_leads_to_its_own_runs_figure(toy_
     assert len(open_code) == 1 and 'name="toy"' in open_code[0]
     assert not chapter.find(id="gap").find_parent("details")
     both = ["gap of cifar10", "gap of cifar100"]
-    assert evidence("ruli_games", "a.ulib-status") == evidence("index", "a.ulib-status") == both
-    assert 'location.replace("ruli_games.html"' in str(built["ruli_games_ten"])
+    assert evidence("ruli_games", "a.ulib-status") == evidence("claims", "a.ulib-status") == both
     downloaded = catalog.read_notebook(Path("_build/html/_sources/ruli_games_hundred.ipynb"))
     assert catalog.fingerprint(downloaded) == downloaded.metadata.ulib.fingerprint
 
     built = pages("--chapter", "ruli_games")
-    assert evidence("index", "a.ulib-status") == [*both, "gap of digits"]
+    assert evidence("claims", "a.ulib-status") == [*both, "gap of digits"]
     assert evidence("ruli_games", "a.ulib-status") == both
-    assert [one.text for one in built["index"].select(".ulib-sentence")] == ["The gap on cifar10 is <1."]
+    assert [one.text for one in built["index"].select(".ulib-findings h3")] == ["A gap <1"]
+    assert "It is a toy." in built["index"].select_one(".ulib-caveat").text
     assert evidence("index", ".ulib-findings a") == both[:1]
     assert '<a href="../ruli_games_ten.html#gap">See' in text("_build/html/manual/files.html")
 
@@ -262,7 +264,7 @@ def test_a_readers_folder_makes_a_book(toy_book, ulib, write_study):
     ending = ulib("book", "mine")
 
     assert ending.status == 0, ending.err
-    front, edited, added = (text(f"_build/html/{name}.html") for name in ("index", "ruli_text", "my notes"))
+    claims, edited, added = (text(f"_build/html/{name}.html") for name in ("claims", "ruli_text", "my notes"))
     assert "<title>Edited" in edited and "77 models" in edited and "notebook in your folder" in edited
     assert (
         "<title>my notes" in added
@@ -270,7 +272,7 @@ def test_a_readers_folder_makes_a_book(toy_book, ulib, write_study):
         and Path("_build/html", unquote(re.search('src="(_images.*?)"', added)[1])).exists()
     )
     assert "Show code" in edited and "Show code" not in added
-    assert "77 on digits" in front and "Your chapters" in front and "my%20notes.html" in front
+    assert "77 on digits" in claims and "Your chapters" in claims and "my%20notes.html" in claims
 
 
 @pytest.mark.parametrize(

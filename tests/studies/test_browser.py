@@ -14,6 +14,15 @@ HERE = Path(__file__).parent
 FAULTS = (HERE / "layout_faults.js").read_text(encoding="utf-8")
 CHAPTER = "ruli_text"
 
+GLOSSARY = """\
+# Course
+
+```{glossary}
+Adapter
+  A few weights <b> trained in place of all of them.
+```
+"""
+
 # The rules of a careless style sheet, and what each must be reported as.
 PLANTED = {
     "article img { width: 3000px !important; max-width: none !important }": "figure cut off",
@@ -34,6 +43,7 @@ pytestmark = [
 def site(toy_book, ulib):
     for folder in ("_static", f"edition/{CHAPTER}"):
         shutil.copytree(ROOT / "book" / folder, toy_book / "book" / folder)
+    (toy_book / "book" / "course.md").write_text(GLOSSARY)
     ending = ulib("book", "--published")
     # The chapter's links to the real manual's headings lead nowhere here.
     assert all("xref_missing" in line for line in ending.err.splitlines() if "WARNING" in line), ending.err
@@ -70,3 +80,37 @@ def test_a_chapter_reads_well_and_its_buttons_work(site):
         browser.type("dialog input[type=search]", "perplexity\n")
         browser.click(f"#search-results a[href*={CHAPTER}]")
         assert browser.run("return location.pathname").endswith(f"{CHAPTER}.html") and browser.errors() == []
+
+        check_a_tap_enlarges_a_figure(browser, page)
+        check_a_wide_table_keeps_its_first_column(browser, page)
+        check_a_definition_comes_first(browser, site)
+
+
+def check_a_tap_enlarges_a_figure(browser, page):
+    browser.open(page, 390)
+    browser.click(".cell_output img")
+    assert browser.run("return document.querySelector('dialog[open] img').width") > 2 * 390
+    browser.click("dialog[open] button")
+    assert not browser.run("return document.querySelector('dialog[open]')")
+
+
+def check_a_wide_table_keeps_its_first_column(browser, page):
+    browser.open(page, 390)
+    browser.click(".ulib-scrolls")  # waits until one is marked
+    first, second = browser.run("""
+        const frame = document.querySelector('.ulib-scrolls');
+        const cells = [...frame.querySelector('tr').cells];
+        const places = () => cells.map((cell) => cell.getBoundingClientRect().x);
+        const before = places();
+        frame.scrollLeft = 20;
+        return places().map((place, column) => before[column] - place).slice(0, 2)""")
+    assert (first, second) == pytest.approx((0, 20), abs=2)
+
+
+def check_a_definition_comes_first(browser, site):
+    browser.open(f"{(site / 'search.html').as_uri()}?q=adapters")
+    browser.text(f"#search-results li:has(a[href*={CHAPTER}])")  # waits for the results
+    assert browser.text("#search-results li").startswith("Glossary: Adapter (A few weights <b> trained")
+    assert browser.run("return document.querySelector('#search-results a').hash") == "#term-Adapter"
+    assert "adapter" in browser.text(f"#search-results li:has(a[href*={CHAPTER}]) > span").lower()
+    assert browser.errors() == []

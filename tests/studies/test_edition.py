@@ -66,3 +66,8 @@ def test_the_front_page_finds_each_of_its_findings():
     findings = overview.findings(RUNS)
     assert [name for name, found in findings.items() if not found] == []
     assert len(findings) in (5, 6)
+
+
+def test_the_front_pages_words_were_checked_against_todays_edition():
+    findings = [found for found in overview.findings(RUNS).values() if found]
+    assert [one["rests_on"] for one in findings] == [one["finding"] for one in findings], "see findings.toml"

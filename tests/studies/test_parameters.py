@@ -115,3 +115,9 @@ def test_students_get_no_solutions_and_keep_their_work(toy_book, ulib):
     ending = ulib("init", "class")
     assert ending.status == 2 and "nothing was written" in ending.err
     assert copy.read_text() == "my answers"
+
+
+def test_signs_in_a_text_or_a_comment_hide_no_parameter(write_study, tmp_path):
+    notebook = read_notebook(write_study(tmp_path / "toy.ipynb"))
+    notebook.cells[1].source = 'a = 1  # 0 = none\nb = "#fff"\nc = "k=v"'
+    assert values(notebook) == {"a": 1, "b": "#fff", "c": "k=v"}

@@ -20,7 +20,8 @@ def test_the_quick_book_builds_offline_and_clean(ulib, empty_cache, monkeypatch)
     ending = ulib("book", "--workers", 2)
     assert ending.status == 0, ending.err
 
-    front, claims = Path("_build/html/index.html").read_text(encoding="utf-8"), []
+    table = Path("_build/html/claims.html").read_text(encoding="utf-8")
+    claims = []
     for study in catalog.STUDIES:
         run = Path("_build/chapters", study)
         report, notebook = Report.load(run), catalog.read_notebook(run / f"{study}.ipynb")
@@ -31,7 +32,7 @@ def test_the_quick_book_builds_offline_and_clean(ulib, empty_cache, monkeypatch)
         assert [output.text for output in outputs if output.get("name") == "stderr"] == [], study
         assert str(empty_cache) not in str(outputs) and str(catalog.ROOT) not in str(outputs), study
         assert Path(f"_build/html/{study}.html").read_text(encoding="utf-8").count("Show solution") == 3
-    assert len(set(claims)) == len(claims) == front.count('<td data-label="This run">') > 0
+    assert len(set(claims)) == len(claims) == table.count('<td data-label="This run">') > 0
 
     for page in Path("_build/html").rglob("*.html"):
         remote = re.findall(r'<(?:script|link|img)\b[^>]*(?:src|href)="https?:[^"]*', page.read_text("utf-8"))

@@ -257,6 +257,6 @@ publish(Report(title="Toy", table=pd.DataFrame()))"""
         "figure_01.pdf figure_01.svg figure_01.txt report table_01.md table_01.tex table_02.md table_02.tex"
     )
     assert sorted(file.name for file in Path("out/export").iterdir()) == names.split()
-    assert "| 2 |" in Path("out/export/table_02.md").read_text()
+    assert "| 2 " in Path("out/export/table_02.md").read_text()
     assert "shadows = 4; rate = 0.1" in Path("out/export/report/methods.md").read_text()
     assert "export/report/table_01.tex" in Report.load("out").provenance["files"]

@@ -123,7 +123,9 @@ def run(
     swept = sweeps.by_value(study, scale, changes, chapter, *sweep) if sweep else []
     if dry_run:
         for one in swept or [prepared]:
-            typer.echo(f"{one.name}\n" * bool(sweep) + runs.dry_run(one, environment))
+            if sweep:
+                typer.echo(one.name)
+            typer.echo(runs.dry_run(one, environment))
         return
     if sweep:
         sweeps.sweep(sweep[0], swept, folder, environment, typer.echo, export=export)

@@ -25,7 +25,7 @@ def with_abstract(notebook: NotebookNode, summary: str) -> NotebookNode:
         if rest.strip():
             cell.source, added[_OPENING] = heading, rest
     for role, source in reversed(added.items()):
-        metadata = {"ulib": role, "tags": ["abstract"] * (role == _ABSTRACT)}
+        metadata = {"ulib": role, "tags": ["abstract"] if role == _ABSTRACT else []}
         named = {"id": role} if notebook.nbformat_minor >= 5 else {}
         notebook.cells.insert(
             place, from_dict({"cell_type": "markdown", "metadata": metadata, "source": source, **named})

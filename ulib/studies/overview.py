@@ -18,15 +18,16 @@ from ulib.studies.edition import Outcome, anchors
 
 
 def findings(published: list[Outcome]) -> dict[str, dict[str, Any] | None]:
-    """Each `CHAPTER#NAME` of `book/findings.toml` as the edition shows it, or None if it does not."""
-    path, found = catalog.ROOT / "book" / "findings.toml", dict[str, Any]()
-    for entry in tomllib.loads(path.read_text(encoding="utf-8"))["findings"] if path.exists() else []:
-        chapter, _, name = entry.partition("#")
+    """Each entry of `book/findings.toml` with its figure from the edition, or None if that has none."""
+    entries = tomllib.loads((catalog.ROOT / "book" / "findings.toml").read_text(encoding="utf-8"))["finding"]
+    found: dict[str, dict[str, Any] | None] = {}
+    for entry in entries:
+        chapter, _, name = entry["figure"].partition("#")
         run = next((one for one in published if chapter in (one.chapter.name, one.chapter.study)), None)
         shown = anchors(run.notebook.cells).get(name) if run else None
-        found[entry] = None
-        if run and shown and shown["finding"]:
-            found[entry] = shown | {"link": _link(run, name), "title": title(run.notebook)}
+        found[entry["figure"]] = None
+        if run and shown:
+            found[entry["figure"]] = entry | shown | {"link": _link(run, name), "title": title(run.notebook)}
     return found
 
 
@@ -71,7 +72,7 @@ def across(runs: list[Outcome]) -> str:
     """The section that compares a study's runs on several datasets."""
     links = {one.dataset: _link(one) for one in runs}
     studies = _claims({one.dataset: [one] for one in runs})
-    whose = " in the published run" * all(one.published for one in runs)
+    whose = " in the published run" if all(one.published for one in runs) else ""
     return (
         f"## Across datasets\n\nThe claims on each dataset{whose}. A dataset's name leads to its results, "
         "and a status to the figure that decides it.\n\n"
@@ -84,7 +85,7 @@ def _claims(columns: Mapping[str, list[Outcome]]) -> dict[str, dict[str, list[di
     studies: dict[str, dict[str, list[dict[str, Any]]]] = {study: {} for study in STUDIES}
     for column, outcomes in columns.items():
         for one in outcomes:
-            dataset = one.dataset * (one.dataset != column)
+            dataset = "" if one.dataset == column else one.dataset
             run = f"{column}, {dataset}" if dataset else column
             about = {"column": column, "dataset": dataset, "run": run, "changed": bool(one.warning)}
             for claim in one.claims:
@@ -95,7 +96,8 @@ def _claims(columns: Mapping[str, list[Outcome]]) -> dict[str, dict[str, list[di
 
 
 def _link(outcome: Outcome, anchor: str = "") -> str:
-    return f"{quote(outcome.page)}.html" + f"#{quote(anchor)}" * bool(anchor)
+    page = f"{quote(outcome.page)}.html"
+    return f"{page}#{quote(anchor)}" if anchor else page
 
 
 def _render(template: str, **values: Any) -> str:

@@ -1,6 +1,7 @@
 """A notebook's `parameters` cell: what it declares, and checked values written into it.
 
-papermill alone only warns about a misspelt name, and passes `true`, `1e-3` and lists on as strings.
+papermill cannot do this. Its `inspect_notebook` skips a line with a second `=`, even in the comment, and cuts
+a text at `#`. It only warns about a misspelt name, and passes `true`, `1e-3` and lists on as strings.
 """
 
 import ast

@@ -1,24 +1,25 @@
-"""A run as a page of the book: a whole chapter with its code folded, or its results alone."""
+"""A run arranged for a reader: a chapter with its code folded, its results alone, or its own report."""
 
+import copy
 import html
 import re
-from collections.abc import Mapping
 from urllib.parse import quote
 
 from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell
 
 from ulib.report.export import abstract
+from ulib.studies import links
 from ulib.studies.abstract import title_cell, without_abstract
 from ulib.studies.catalog import STUDIES, title
 from ulib.studies.edition import Outcome, anchors
-from ulib.studies.page import unbroken_intervals
 
 _SCALES = {
     "quick": "small built-in data, to show the method in seconds. It is not a test of the papers.",
     "laptop": "data and models that fit two processor cores.",
     "paper": "the papers' own models and sizes.",
 }
+_INTERVAL = re.compile(r"(\[[-+−\d.%]+,) (?=[-+−\d.%]+\])")
 _FOLDS = {"solution": "solution", "plan": "the cost", "parameters": "parameters"}
 
 
@@ -55,6 +56,15 @@ def results(outcome: Outcome, heading: str) -> NotebookNode:
     return _finish(notebook, outcome, f"This page has its results only. {method}")
 
 
+def report(executed: NotebookNode) -> NotebookNode:
+    """The run as a page by itself, outside the book."""
+    notebook = copy.deepcopy(executed)
+    links.rewrite(notebook, links.for_lone_file)
+    _fold(notebook, code_too=True)
+    _tidy_outputs(notebook)
+    return notebook
+
+
 def figures(runs: list[Outcome]) -> dict[str, str]:
     """The address of each named figure, by how the repository links to it. A study's first run wins."""
     return {
@@ -62,19 +72,6 @@ def figures(runs: list[Outcome]) -> dict[str, str]:
         for one in reversed(runs)
         for name in anchors(one.notebook.cells)
     }
-
-
-def relink(markdown: str, addresses: Mapping[str, str]) -> str:
-    """Links are written for the repository's layout. In the book, the chapters lie beside the front page."""
-
-    def to_figure(link: re.Match[str]) -> str:  # MyST knows no anchor that is in an output
-        text, up, target = link.groups()
-        return (
-            f'<a href="{up}{html.escape(addresses[target])}">{text}</a>' if target in addresses else link[0]
-        )
-
-    markdown = re.sub(r"(\]\((?:\.\./)*)\.\./(?:notebooks|book)/", r"\1", markdown)
-    return re.sub(r"\[([^][]*)\]\(((?:\.\./)*)([^)\s]*#[^)\s]+)\)", to_figure, markdown)
 
 
 def _tags(cell: NotebookNode) -> set[str]:
@@ -98,14 +95,19 @@ def _fold(notebook: NotebookNode, *, code_too: bool) -> None:
         notebook.cells.append(cell)
 
 
-def _finish(notebook: NotebookNode, outcome: Outcome, pointer: str) -> NotebookNode:
+def _tidy_outputs(notebook: NotebookNode) -> None:
+    """A figure's caption becomes its alternative text, and no table wraps inside an interval."""
     for cell in notebook.cells:
         shown = [output.data for output in cell.get("outputs", []) if "data" in output]
         for data in shown:
-            if "text/html" in data:
-                data["text/html"] = unbroken_intervals(data["text/html"])
+            if "ulib-table" in data.get("text/html", ""):
+                data["text/html"] = _INTERVAL.sub(r"\1&nbsp;", data["text/html"])
         if captions := [data.get("text/plain", "") for data in shown if "image/png" in data]:
             cell.metadata.setdefault("mystnb", {})["image"] = {"alt": " ".join(captions)}
+
+
+def _finish(notebook: NotebookNode, outcome: Outcome, pointer: str) -> NotebookNode:
+    _tidy_outputs(notebook)
     if not title(notebook):
         notebook.cells.insert(0, new_markdown_cell(f"# {outcome.chapter.study}"))
     if cell := title_cell(notebook):

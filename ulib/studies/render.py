@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -16,15 +17,11 @@ from nbformat import NotebookNode
 from ulib.errors import UlibError
 from ulib.files import write_atomically
 from ulib.report import citations
-from ulib.studies import catalog, overview, reading
+from ulib.studies import catalog, links, overview, reading
 from ulib.studies.abstract import with_abstract
 from ulib.studies.catalog import STUDIES, title
 from ulib.studies.edition import Outcome, anchors
 from ulib.studies.execute import plain
-
-_REDIRECT = """<!doctype html><meta charset="utf-8"><title>Moved</title><a href="{0}.html">The chapter</a>
-<script>location.replace("{0}.html" + location.hash)</script>
-"""
 
 
 def check_replaceable(site: Path) -> None:
@@ -55,14 +52,14 @@ def render(published: list[Outcome], current: list[Outcome], site: Path) -> Path
         command += ["build", str(source), "--path-output", scratch, "--warningiserror", "--keep-going", "-q"]
         done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
         if has_pages := (built / "index.html").exists():
-            _add_addresses(built, shown)
+            _add_downloads(built, shown)
             _replace(site, built)
     if done.returncode:
         log = plain(done.stderr).replace(scratch, "")
         faults = re.findall(r".*(?:WARNING|ERROR|CRITICAL).*", log)
         warnings = "\n".join(line.lstrip("/\\") for line in faults)
         where = f"\nThe pages, with these faults, are in {site}." if has_pages else ""
-        raise UlibError(f"jupyter-book found faults in the book:\n{warnings or log[-3000:]}{where}")
+        raise UlibError(f"jupyter-book found faults in the book:\n{warnings or log}{where}")
     return site / "index.html"
 
 
@@ -74,7 +71,7 @@ def _copy_pages(source: Path, figures: dict[str, str]) -> None:
             target.parent.mkdir(parents=True, exist_ok=True)
             content = file.read_bytes()
             if file.suffix == ".md":
-                content = reading.relink(content.decode(), figures).encode()
+                content = links.for_book(content.decode(), figures).encode()
             target.write_bytes(content)
 
 
@@ -88,8 +85,7 @@ def _add_chapters(source: Path, shown: list[Outcome]) -> None:
             pages = _pages(runs)
             for name, (_, notebook) in pages.items():
                 own = figures | {f"#{anchor}": f"#{anchor}" for anchor in anchors(notebook.cells)}
-                for cell in (cell for cell in notebook.cells if cell.cell_type == "markdown"):
-                    cell.source = reading.relink(cell.source, own)
+                links.rewrite(notebook, partial(links.for_book, figures=own))
                 nbformat.write(notebook, source / f"{name}.ipynb")
             first, *others = ({"file": name, "title": listed} for name, (listed, _) in pages.items())
             entry |= first | {"sections": others} if others else {}
@@ -100,26 +96,26 @@ def _add_chapters(source: Path, shown: list[Outcome]) -> None:
 def _pages(runs: list[Outcome]) -> dict[str, tuple[str, NotebookNode]]:
     """A study's chapter and then its pages of results, each with its name in the sidebar."""
     first, *others = runs
-    pages, links = {}, []
+    pages = {}
+    pointers = []
     for one in others:
         kind = "Published results" if one.published and not first.published else "Results"
         listed = f"{kind} on {one.dataset}" if one.dataset else kind
         pages[one.page] = listed, reading.results(one, f"{title(one.notebook)} ({kind.lower()})")
-        links.append(f'<a href="{one.page}.html">{html.escape(listed.replace(kind, kind.lower(), 1))}</a>')
-    pointer = f"See also the {', '.join(links)}." if links else ""
+        pointers.append(f'<a href="{one.page}.html">{html.escape(listed.replace(kind, kind.lower(), 1))}</a>')
+    pointer = f"See also the {', '.join(pointers)}." if pointers else ""
     builds = ([one for one in runs if one.published == stored] for stored in (False, True))
     across = next((overview.across(build) for build in builds if len(build) > 1), "")
     listed = title(first.notebook).removesuffix(f" on {first.dataset}") or first.page
     return {first.page: (listed, reading.chapter(first, pointer, across)), **pages}
 
 
-def _add_addresses(built: Path, shown: list[Outcome]) -> None:
-    """The download button gives the notebook as it ran, and every run's name leads to a page."""
+def _add_downloads(built: Path, shown: list[Outcome]) -> None:
+    """The download button gives the notebook as it ran, not as it was folded for the page."""
     for one in shown:
-        executed = nbformat.writes(with_abstract(one.notebook, one.summary))
-        write_atomically(built / "_sources" / f"{one.page}.ipynb", executed.encode())
-        if not (address := built / f"{one.chapter.name}.html").exists():
-            address.write_text(_REDIRECT.format(one.page), encoding="utf-8")
+        executed = with_abstract(one.notebook, one.summary)
+        links.rewrite(executed, links.for_lone_file)
+        write_atomically(built / "_sources" / f"{one.page}.ipynb", nbformat.writes(executed).encode())
 
 
 def _copy_linked(outcome: Outcome, source: Path) -> None:
