@@ -54,7 +54,8 @@ class Claim:
     @property
     def outcome(self) -> str:
         """The status in words, with the marks."""
-        return STATUSES[self.status] + f" ({', '.join(self.marks)})" * bool(self.marks)
+        status = STATUSES[self.status]
+        return f"{status} ({', '.join(self.marks)})" if self.marks else status
 
     @property
     def _defence(self) -> str:
@@ -124,7 +125,8 @@ class Claims(list[Claim]):
                 `status` of your own.
         """
         status = judge(list(estimates.values()), above=above, below=below, need=need)
-        source, ours = f"{self.paper} {where}", listed(estimates, spec)
+        source = f"{self.paper} {where}"
+        ours = listed(estimates, spec)
         found: dict[str, Any] = {"source": source, "ours": ours, "status": status} | fields
         if untestable:
             found |= {"status": "not_testable", "ours": f"{found['ours']}; {untestable}"}
@@ -135,7 +137,8 @@ class Claims(list[Claim]):
 
 def claims_table(claims: Iterable[Claim]) -> pd.DataFrame:
     """The claims as a table for reading. Under `show`, each statement links to its figure."""
-    claims, columns = list(claims), ["statement", "rule", "published", "ours", "status", "fairness"]
+    claims = list(claims)
+    columns = ["statement", "rule", "published", "ours", "status", "fairness"]
     rows = [asdict(claim) | {"status": claim.outcome, "fairness": claim._defence or None} for claim in claims]
     table = pd.DataFrame(rows, columns=columns).dropna(axis="columns", how="all").fillna("–")
     table.attrs["figures"] = {row: claim.figure for row, claim in enumerate(claims)}

@@ -164,7 +164,8 @@ def png(figure: Figure) -> str:
     """The figure as a base64 PNG, cut to 256 colours, which is a third of the size and looks the same."""
     from PIL import Image
 
-    full, small = io.BytesIO(), io.BytesIO()
+    full = io.BytesIO()
+    small = io.BytesIO()
     figure.savefig(full, format="png", dpi=130, facecolor="white")
     image = Image.open(full).convert("RGB")
     image = image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)

@@ -55,7 +55,8 @@ def plot_intervals(
     table = estimates if isinstance(estimates, pd.DataFrame) else _table(estimates, y, panel)
     titles = titles or {name: heading(name) if table is estimates else name for name in table[panel]}
     table = table[table[panel].isin(list(titles))].reset_index(drop=True)
-    rows, series = list(dict.fromkeys(table[y])), table[hue or y].astype(object)
+    rows = list(dict.fromkeys(table[y]))
+    series = table[hue or y].astype(object)
     markers = dict(zip(dict.fromkeys(series), cycle("osD^v" if hue else "o")))
     abreast = len(markers) if hue and table.duplicated([panel, y]).any() else 1
     offsets = ((pd.factorize(series)[0] % abreast + 0.5) / abreast - 0.5) * 0.7

@@ -73,7 +73,8 @@ class _InCell(_Bar):
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         from IPython.display import DisplayHandle, publish_display_data
 
-        update, self.shown = bool(self.shown), self.shown or DisplayHandle().display_id
+        update = bool(self.shown)
+        self.shown = self.shown or DisplayHandle().display_id
         data = {"text/plain": str(self)} if msg is None else {}
         publish_display_data(
             data, {"ulib_progress": True}, transient={"display_id": self.shown}, update=update

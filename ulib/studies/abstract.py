@@ -18,7 +18,8 @@ def with_abstract(notebook: NotebookNode, summary: str) -> NotebookNode:
     notebook = without_abstract(notebook)
     if not summary:
         return notebook
-    added, place = {_ABSTRACT: abstract(summary)}, 0
+    added = {_ABSTRACT: abstract(summary)}
+    place = 0
     if cell := title_cell(notebook):
         place = notebook.cells.index(cell) + 1
         heading, _, rest = cell.source.partition("\n")

@@ -71,7 +71,8 @@ def prepare(
 ) -> Chapter:
     """A study's name or a notebook's path, with a scale's values and then `changes` filled in."""
     source = _locate(study)
-    name, notebook = source.stem, without_abstract(read_notebook(source))
+    name = source.stem
+    notebook = without_abstract(read_notebook(source))
     if scale is None and study in STUDIES:
         scale = "quick"
     settings = _settings(name, scale) if scale else {}

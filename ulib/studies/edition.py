@@ -49,7 +49,8 @@ class Outcome:
 
 def place(published: list[Outcome], current: list[Outcome]) -> tuple[list[Outcome], list[Outcome]]:
     """Give each run a page. A study's first, of this build if it has any, is its chapter and has its name."""
-    runs, pages = [*current, *published], list[str]()
+    runs = [*current, *published]
+    pages = list[str]()
     taken = {one.chapter.study for one in runs}
     for one in runs:
         page = one.chapter.name if one.chapter.study in pages else one.chapter.study

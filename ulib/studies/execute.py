@@ -72,7 +72,9 @@ class _Run:
 
     def __init__(self, notebook: NotebookNode, name: str, keep: Path | None) -> None:
         self.notebook, self.name, self.keep = notebook, name, keep
-        self.position, self.saved, self.stopped = 0, time.monotonic(), False
+        self.position = 0
+        self.saved = time.monotonic()
+        self.stopped = False
         self.kernel: int | None = None
 
     def through_papermill(self, environment: Mapping[str, str], log: IO[bytes]) -> None:

@@ -107,7 +107,8 @@ def _convert(name: str, given: Any, default: Any) -> Any:
         return type(default)(_convert(name, item, example) for item in split(given))
     if default is None:
         return _guess(given) if isinstance(given, str) else given
-    kind, value = type(default), given
+    kind = type(default)
+    value = given
     if isinstance(given, str) and kind is not str:
         value = _SWITCHES.get(given.strip().lower()) if kind is bool else _guess(given)
     if kind in (int, float) and type(value) in (int, float) and (kind is float or value == int(value)):

@@ -35,8 +35,10 @@ def chapter(outcome: Outcome, pointer: str, across: str) -> NotebookNode:
 
 def results(outcome: Outcome, heading: str) -> NotebookNode:
     """What is particular to this run: its outputs, each under its section's heading."""
-    notebook, decisive = without_abstract(outcome.notebook), {claim.get("figure") for claim in outcome.claims}
-    kept, waiting = [new_markdown_cell(f"# {heading}")], list[str]()
+    notebook = without_abstract(outcome.notebook)
+    decisive = {claim.get("figure") for claim in outcome.claims}
+    kept = [new_markdown_cell(f"# {heading}")]
+    waiting = list[str]()
     for cell in notebook.cells:
         tags = _tags(cell)
         common = "shared" in tags and not decisive & anchors([cell]).keys()

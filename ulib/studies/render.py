@@ -43,7 +43,8 @@ def render(published: list[Outcome], current: list[Outcome], site: Path) -> Path
         "references.bib": citations.bibliography(),
     }
     with tempfile.TemporaryDirectory() as scratch:
-        source, built = Path(scratch, "book"), Path(scratch, "_build", "html")
+        source = Path(scratch, "book")
+        built = Path(scratch, "_build", "html")
         _copy_pages(source, reading.figures(published))
         _add_chapters(source, shown)
         for name, text in gathered.items():

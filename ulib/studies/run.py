@@ -79,7 +79,8 @@ def dry_run(chapter: Chapter, environment: Mapping[str, str]) -> str:
 
 def check(chapter: Chapter, environment: Mapping[str, str]) -> None:
     """Run no further than the notebook's own check of its parameters, if it has one before its plan."""
-    cells, plans = chapter.notebook.cells, tagged(chapter.notebook, "plan")
+    cells = chapter.notebook.cells
+    plans = tagged(chapter.notebook, "plan")
     early = cells[: cells.index(plans[0]) + 1] if plans else []
     if checks := [cell for cell in early if cell.cell_type == "code" and "check_ranges(" in cell.source]:
         _run_up_to(checks[-1], chapter, environment)
@@ -109,7 +110,8 @@ def saved_files(out: Path) -> list[Path]:
 
 def is_finished(chapter: Chapter, out: Path, *, export: bool) -> bool:
     """Whether `out` holds a whole run of this very notebook."""
-    executed, files = out / f"{chapter.study}.ipynb", report_files(out)
+    executed = out / f"{chapter.study}.ipynb"
+    files = report_files(out)
     whole = executed in files and all(file.exists() for file in files)
     same = whole and fingerprint(read_notebook(executed)) == fingerprint(chapter.notebook)
     return same and (not export or (out / "export").exists())
