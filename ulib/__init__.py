@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from ulib.causal import fuzz
     from ulib.errors import UlibError
     from ulib.membership import Evidence, attack
-    from ulib.membership.audit import audit
-    from ulib.membership.audit_model import audit_model
+    from ulib.membership.method.audit import audit
+    from ulib.membership.model.audit import audit_model
     from ulib.report import Report
 
 __version__ = "0.1.0"

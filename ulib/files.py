@@ -46,12 +46,28 @@ def read_text(file: Path, *, limit: int, advice: str, encoding: str | None = Non
     return text
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Write a file that is either whole or absent, even if the process is killed."""
+def make_private(folder: Path) -> None:
+    """Create `folder` if need be, and let only its owner into it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if folder.stat().st_mode & 0o077:
+            folder.chmod(0o700)
+    except OSError as error:
+        raise UlibError(
+            f"Cannot write {folder}: {error.strerror}. Choose a writable folder of your own."
+        ) from error
+
+
+def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:
+    """Write a file that is either whole or absent, even if the process is killed.
+
+    Only its owner can read a `private` file.
+    """
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            partial.touch(0o600 if private else 0o666)
             partial.write_bytes(content)
             _replace(partial, path)
         finally:

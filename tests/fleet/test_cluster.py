@@ -78,7 +78,7 @@ def results_agree_with_the_local_run(compute, monkeypatch, tmp_path):
     for name, where in {"there": compute, "here": LOCAL}.items():
         monkeypatch.setenv("ULIB_CACHE", str(tmp_path / name))
         fleet = Fleet(data, model_factory("mlp", data), Recipe(epochs=2), stack=2, compute=where)
-        found.append([one["signal"] for one in fleet.observe(shadows, methods, np.arange(200))])
+        found.append([one.signal for one in fleet.read(shadows, methods, np.arange(200))])
     np.testing.assert_array_equal(*found)
     assert not np.array_equal(found[0][0], found[0][2])
     assert stored(tmp_path / "there").keys() == {

@@ -11,8 +11,8 @@ import ulib
 from ulib.data import Dataset
 from ulib.fleet import Compute, Fleet, Loader, MuonRecipe, Recipe, Shadow, model_factory, stack, training
 from ulib.fleet import fleet as fleet_module
-from ulib.fleet.jobs import Setup
 from ulib.fleet.models.vision import ChannelsLast
+from ulib.fleet.networks import NetworkTrainer
 from ulib.fleet.outputs import read_classifier
 from ulib.fleet.seeds import seeded
 from ulib.unlearning import catalogue, method
@@ -62,14 +62,14 @@ def bfloat16(monkeypatch):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 def test_a_stack_learns_in_bfloat16_and_channels_last_without_reading_back(device, bfloat16, monkeypatch):
     monkeypatch.setattr(ChannelsLast, "cpu_bfloat16", True, raising=False)
-    setup = Setup(DATA, CNN, RECIPE, 32, True, device).resident()
-    model, loader = setup.original(SHADOWS), setup.loader([one.retain for one in SHADOWS], range(4))
+    trainer = NetworkTrainer(DATA, CNN, RECIPE, 32, True, device).resident()
+    model, loader = trainer.build(range(4)), trainer.examples([one.retain for one in SHADOWS], range(4))
     with Watch() as watch:
         RECIPE(model, loader)
     assert watch.convolutions == {(device, torch.bfloat16, True, 4)}
     assert watch.waits == 0
     assert {weight.dtype for weight in model.parameters()} == {torch.float32}
-    x, y = next(iter(setup.loader([TEST] * 4, range(4), training=False)))
+    x, y = next(iter(trainer.examples([TEST] * 4, range(4), training=False)))
     assert (model.eval()(x).argmax(1) == y).float().mean() > 0.9
 
 
@@ -101,8 +101,8 @@ class Recurrent(nn.Module):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 @pytest.mark.parametrize("name", ["ssd", "salun"])
 def test_saliency_of_a_recurrent_model(name, device):
-    [reading] = make(device, Recurrent, Recipe(epochs=1)).observe(SHADOWS[:1], [method(name)], TEST)
-    assert np.isfinite(reading["signal"]).all()
+    [reading] = make(device, Recurrent, Recipe(epochs=1)).read(SHADOWS[:1], [method(name)], TEST)
+    assert np.isfinite(reading.signal).all()
     assert torch.backends.cudnn.enabled
 
 
@@ -114,7 +114,7 @@ def test_a_users_own_dataloader_works(options):
     def own(model, retain, forget, validation):
         seen.extend(DataLoader(forget.dataset, batch_size=32, **options))
 
-    make("cuda").observe(SHADOWS[:1], [method(own)], TEST)
+    make("cuda").read(SHADOWS[:1], [method(own)], TEST)
     torch.testing.assert_close(seen[0][0], DATA.inputs(SHADOWS[0].requests[0]))
     assert torch.equal(seen[0][1], DATA.y[SHADOWS[0].requests[0]])
 
@@ -144,15 +144,15 @@ def test_signals_are_those_of_the_same_weights_on_the_cpu(dtype):
 
     data = Dataset("tints", DATA.inputs().to(dtype), DATA.y, DATA.classes)
     fleet = Fleet(data, factory, Recipe(epochs=2, lr=0.002), compute=Compute("cuda", 1, None))
-    signal = fleet.observe(SHADOWS[:1], [None], TEST)[0]["signal"][0, 0]
+    signal = fleet.read(SHADOWS[:1], [None], TEST)[0].signal[0]
     logits = fleet.model(SHADOWS[0]).cpu().double()(data.x[TEST].double()).detach()
     np.testing.assert_allclose(signal, read_classifier(logits, data.y[TEST])["signal"], atol=2e-5, rtol=2e-5)
 
 
 @needs_cuda
 def test_no_step_synchronises():
-    setup = Setup(DATA, CNN, RECIPE, 32, True, "cuda").resident()
-    model, loader = setup.original(SHADOWS), setup.loader([one.retain for one in SHADOWS], range(4))
+    trainer = NetworkTrainer(DATA, CNN, RECIPE, 32, True, "cuda").resident()
+    model, loader = trainer.build(range(4)), trainer.examples([one.retain for one in SHADOWS], range(4))
     torch.cuda.set_sync_debug_mode("error")
     try:
         RECIPE(model, loader)
@@ -165,9 +165,9 @@ def test_no_step_synchronises():
 @pytest.mark.parametrize("name", catalogue.CLASSIFIER)
 def test_each_method_is_as_accurate_as_on_the_cpu(name):
     assert make("cuda").stack > 1
-    gpu, cpu = (make(device).observe(SHADOWS, [method(name)], TEST)[0] for device in ("cuda", "cpu"))
-    assert np.isfinite(gpu["signal"]).all()
-    assert gpu["correct"].mean() == pytest.approx(cpu["correct"].mean(), abs=0.15)
+    gpu, cpu = (make(device).read(SHADOWS, [method(name)], TEST)[0] for device in ("cuda", "cpu"))
+    assert np.isfinite(gpu.signal).all()
+    assert gpu.correct.mean() == pytest.approx(cpu.correct.mean(), abs=0.15)
 
 
 @needs_cuda
@@ -181,7 +181,7 @@ def test_a_rerun_is_bitwise_equal(monkeypatch, tmp_path):
     runs = []
     for name in "ab":
         monkeypatch.setenv("ULIB_CACHE", str(tmp_path / name))
-        runs.append(make("cuda", stack=4).observe(SHADOWS, [method("finetune")], TEST)[0]["signal"])
+        runs.append(make("cuda", stack=4).read(SHADOWS, [method("finetune")], TEST)[0].signal)
     np.testing.assert_array_equal(*runs)
 
 
@@ -189,18 +189,18 @@ def test_a_rerun_is_bitwise_equal(monkeypatch, tmp_path):
 def test_a_stack_that_runs_out_of_memory_is_halved(monkeypatch):
     fleet, train, sizes = make("cuda", stack=4), fleet_module.train_originals, []
 
-    def greedy(setup, shadows):
+    def greedy(trainer, shadows):
         sizes.append(len(shadows))
         torch.empty(2**45 * (len(shadows) > 2), dtype=torch.uint8, device="cuda")
-        return train(setup, shadows)
+        return train(trainer, shadows)
 
     monkeypatch.setattr(fleet_module, "train_originals", greedy)
-    assert fleet.observe(SHADOWS, [None], TEST)[0]["correct"].mean() > 0.9
+    assert fleet.read(SHADOWS, [None], TEST)[0].correct.mean() > 0.9
     assert sizes == [4, 2, 2]
 
 
 @needs_cuda
 def test_the_fast_cnn_trains_on_the_device():
     fleet = make("cuda", model_factory("fast_cnn", DATA, width=12), MuonRecipe(epochs=10), augment=True)
-    [read] = fleet.observe(SHADOWS[:2], [None], TEST)
-    assert read["correct"].mean() > 0.9
+    [read] = fleet.read(SHADOWS[:2], [None], TEST)
+    assert read.correct.mean() > 0.9

@@ -35,8 +35,8 @@ def test_muon_learns_the_digits_in_either_precision_and_never_in_a_stack(monkeyp
     data = load_images("digits")
     fleet = Fleet(data, model_factory(name, data, width=12), MuonRecipe(epochs=8), batch_size=50)
     shadows = [Shadow(seed + 2 * bfloat16, np.arange(600)) for seed in range(2)]
-    [read] = fleet.observe(shadows, [None], np.arange(600, 1000))
-    assert read["correct"].mean() > 0.8
+    [read] = fleet.read(shadows, [None], np.arange(600, 1000))
+    assert read.correct.mean() > 0.8
     assert fleet._stack_for(None) == 1
 
 

@@ -138,8 +138,8 @@ def fleet_of(inputs, weights, train=RECIPE, **options):
 @pytest.mark.parametrize("stack", [1, 2])
 def test_every_method_runs_in_float64(stack):
     methods = [method(name) for name in catalogue.CLASSIFIER]
-    readings = fleet_of(torch.float64, torch.float64, stack=stack).observe(SHADOWS, methods, np.arange(100))
-    assert all(np.isfinite(reading["signal"]).all() for reading in readings)
+    readings = fleet_of(torch.float64, torch.float64, stack=stack).read(SHADOWS, methods, np.arange(100))
+    assert all(np.isfinite(reading.signal).all() for reading in readings)
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_inputs_of_another_type_are_converted_or_both_types_are_named(inputs, we
         )
     )
     assert ulib.audit_model(factory(), factory, **sets, references=4, epochs=2).verdict
-    fleet_of(inputs, weights).observe(SHADOWS, [None], np.arange(9))
+    fleet_of(inputs, weights).read(SHADOWS, [None], np.arange(9))
     with pytest.warns(UserWarning, match="rehearsal"):
         fleet = fleet_of(inputs, weights, lambda model, loader: model(next(iter(loader))[0]))
     with pytest.raises(UlibError, match=f"inputs of toy are {inputs}, and the model's weights {weights}"):
@@ -174,14 +174,14 @@ def test_running_out_of_memory_names_the_methods_own_batch_size():
         raise RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)")
 
     with pytest.raises(UlibError, match="Lower batch_size, which is also a setting of greedy"):
-        fleet_of(torch.float32, torch.float32).observe(SHADOWS, [method(greedy)], np.arange(9))
+        fleet_of(torch.float32, torch.float32).read(SHADOWS, [method(greedy)], np.arange(9))
 
 
 def test_signals_are_read_without_tf32():
     def read(outputs, y):
         return {"tf32": torch.full(y.shape, torch.backends.cudnn.allow_tf32)}
 
-    [reading] = fleet_of(torch.float32, torch.float32).observe(SHADOWS, [None], np.arange(9), read)
+    [reading] = fleet_of(torch.float32, torch.float32).read(SHADOWS, [None], np.arange(9), read=read)
     assert torch.backends.cudnn.allow_tf32 and not reading["tf32"].any()
 
 

@@ -25,7 +25,7 @@ def make(data=DIGITS, model="mlp", train=RECIPE, width=8, **options):
 
 
 def signals(fleet, name="finetune", shadows=SHADOWS, **settings):
-    return fleet.observe(shadows, [name and method(name, **settings)], ROWS)[0]["signal"]
+    return fleet.read(shadows, [name and method(name, **settings)], ROWS)[0].signal
 
 
 @pytest.fixture
@@ -33,9 +33,9 @@ def trained(monkeypatch):
     """The seeds of the originals that get trained."""
     seeds, work = [], fleet_module._work
 
-    def watched(setup, job):
+    def watched(trainer, job):
         seeds.extend(shadow.seed for shadow in job.shadows if job.query is None)
-        return work(setup, job)
+        return work(trainer, job)
 
     monkeypatch.setattr(fleet_module, "_work", watched)
     return seeds
@@ -79,10 +79,10 @@ def test_originals_are_trained_once_for_all_methods_and_runs(trained):
 def test_an_interrupted_run_resumes_where_it_stopped(trained, monkeypatch):
     work = fleet_module._work
 
-    def interrupted(setup, job):
+    def interrupted(trainer, job):
         if job.shadows[0].seed == 2:
             raise KeyboardInterrupt
-        return work(setup, job)
+        return work(trainer, job)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(fleet_module, "_work", interrupted)
@@ -163,10 +163,10 @@ def test_earlier_requests_never_return_to_the_retained_set():
 def test_a_stack_that_runs_out_of_memory_is_halved(monkeypatch, tmp_path):
     whole, unlearn = signals(make()), fleet_module.unlearn_and_read
 
-    def cramped(setup, shadows, *rest):
+    def cramped(trainer, shadows, *rest):
         if len(shadows) > 1:
             raise torch.OutOfMemoryError
-        return unlearn(setup, shadows, *rest)
+        return unlearn(trainer, shadows, *rest)
 
     monkeypatch.setenv("ULIB_CACHE", str(tmp_path / "other"))
     monkeypatch.setattr(fleet_module, "unlearn_and_read", cramped)

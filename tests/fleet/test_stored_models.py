@@ -154,7 +154,7 @@ def script(value=1, **parts):
 def run(factory, train, **options):
     """The signals of a new fleet, and how many of its models were reused."""
     fleet = Fleet(DATA, factory, train, batch_size=32, **options)
-    return fleet.observe(SHADOWS, [None], ROWS)[0]["signal"], fleet.reuse.provenance()["models"]
+    return fleet.read(SHADOWS, [None], ROWS)[0].signal, fleet.reuse.provenance()["models"]
 
 
 @pytest.mark.filterwarnings("error:These models are not kept")

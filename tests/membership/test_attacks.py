@@ -20,7 +20,7 @@ from ulib.membership import (
 from ulib.membership.attacks.games import ATTACKS
 from ulib.membership.attacks.holdout import hold_out
 from ulib.membership.attacks.logistic import log_odds
-from ulib.membership.attacks.offline import offline_rmia
+from ulib.membership.attacks.offline import rmia_log_ratio, share_beaten
 
 HALF = np.sqrt(0.5)  # ±HALF has a sample deviation of 1
 
@@ -47,8 +47,11 @@ def test_the_global_variance_ignores_differences_between_examples():
 def test_rmia_known_answers(gamma, expected):
     # With a = 0.3 the marginals are 0.675 and 0.415, so the ratios are 4/3, then 0.5, 1 and 2.
     signals, reference = logit([0.9, 0.2075, 0.415, 0.83]), logit([[0.5, 0.1, 0.1, 0.1]] * 2)
-    scores = offline_rmia(signals, reference, np.array([False, True, True, True]), gamma=gamma)
-    assert scores[0] == pytest.approx(expected)
+    log_ratios = rmia_log_ratio(signals, reference)
+    np.testing.assert_allclose(np.exp(log_ratios), [4 / 3, 0.5, 1, 2])
+    assert share_beaten(log_ratios, np.array([False, True, True, True]), gamma)[0, 0] == pytest.approx(
+        expected
+    )
 
 
 def test_held_out_scores_match_plain_fits_on_the_other_blocks(simulate):
@@ -69,10 +72,11 @@ def test_lira_and_rmia_match_plain_fits_on_the_other_blocks(simulate):
     others, role, signal = evidence.subset(models=slice(3, None)), evidence.role[0], evidence.unlearned[0]
     forgot, reference = role == FORGET, np.where(others.role == OUT, others.original, np.nan)
     ratio = expit(signal) / expit(others.unlearned).mean(axis=0, where=others.role != RETAIN)
+    offline = rmia_log_ratio(signal, reference)
     step = 1 / 200  # of a rank among the model's unseen examples
     cases = [
         (play(evidence, "lira_offline"), offline_lira(signal, reference), 1e-9),
-        (play(evidence, "rmia", online=False), offline_rmia(signal, reference, role == OUT), step),
+        (play(evidence, "rmia", online=False), (offline[:, None] > offline[role == OUT]).mean(axis=1), step),
         (play(evidence, "rmia"), (ratio[:, None] > ratio[role == OUT]).mean(axis=1), step),
     ]
     for decisions, expected, tolerance in cases:

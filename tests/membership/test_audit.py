@@ -9,11 +9,11 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import TensorDataset
 
 import ulib
-from ulib.data.user_data import as_dataset
 from ulib.membership import FORGET, OUT, RETAIN
-from ulib.membership.design.split import deal
-from ulib.tasks import ClassifierTask
-from ulib.tasks.task import Options
+from ulib.membership.design.few_trainings import few_trainings, practice, stages_within
+from ulib.membership.design.many_shadows import many_shadows
+from ulib.membership.design.split import split_rows
+from ulib.tasks import make_task
 
 # Noisy labels can only be memorized, so even a tiny network leaks.
 RNG = np.random.default_rng(0)
@@ -30,6 +30,14 @@ def network():
 def value(report, method, metric, attack=None):
     rows = report.table.query("method == @method and metric == @metric")
     return (rows if attack is None else rows.query("attack == @attack"))["value"].item()
+
+
+def failed(report):
+    return {rule.rule for rule in report.rules if rule.outcome == "failed"}
+
+
+def task_on(x, y):
+    return make_task(None, network, {"data": (x, y)}, {})
 
 
 def start_again(model, retain, forget, validation, context):
@@ -49,21 +57,24 @@ def test_exact_unlearning_passes_and_doing_nothing_does_not(exact):
     assert value(exact, "start_again", "seconds") > value(exact, "identity", "seconds")
 
 
-def test_retrain_has_one_accuracy(exact):
-    rule = exact.details["Rules of the verdict"].set_index("rule")["measured"]["accuracy"]
-    assert rule.endswith(f"against {value(exact, 'retrain', 'test_accuracy'):.3f}")
-
-
 def test_the_full_audit_names_its_cost_and_the_cheaper_one(capsys):
     ulib.audit(network, FEW, "identity", **TINY)
-    assert re.search(r"(?s)trains 9 models.*trainings=8.*takes up to \d+ s", capsys.readouterr().err)
+    assert re.search(r"(?s)trains 9 models.*at most 8.*takes up to \d+ s", capsys.readouterr().err)
 
 
-def test_the_report_is_saved_whole_and_names_examples_by_their_index(exact, tmp_path):
+def test_the_report_is_saved_whole(exact, tmp_path):
     page = exact.save(tmp_path).read_text(encoding="utf-8")
     assert "Audit of start_again" in page and page.count("data:image/png") == len(exact.pictures)
     assert json.loads((tmp_path / "results.json").read_bytes())["provenance"]["data"]["data"]["rows"] == 1500
-    risk = exact.details["Examples most at risk"]
+    assert exact.details["Examples most at risk"].empty
+
+
+def test_examples_at_risk_are_named_by_their_index():
+    report = ulib.audit(
+        network, (X[:600], Y[:600]), "identity", shadows=24, epochs=40, lr=0.03, batch_size=256
+    )
+    risk = report.details["Examples most at risk"]
+    assert len(risk) > 10
     assert risk["label"].tolist() == [str(label) for label in Y[risk["example"]]]
 
 
@@ -100,7 +111,7 @@ def test_a_users_error_keeps_its_traceback_and_comes_after_one_model(empty_cache
         return model.no_such_layer
 
     with pytest.raises(AttributeError, match="no_such_layer") as caught:
-        ulib.audit(network, FEW, broken, epochs=1)
+        ulib.audit(network, FEW, broken, **TINY)
     assert "broken" in [frame.name for frame in caught.traceback]
     assert sum(file.is_file() for file in empty_cache.rglob("*")) == 1
 
@@ -167,7 +178,7 @@ def test_a_method_that_wrecks_the_model_is_told_so():
         nn.init.zeros_(model[2].weight)
 
     report = ulib.audit(network, (X[:400], X[:400, :3].argmax(1)), wipe, shadows=12, epochs=5)
-    assert report.verdict == "INCONCLUSIVE" and "damages the model" in report.reasons[-1]
+    assert report.verdict == "INCONCLUSIVE" and {"accuracy", "skill"} <= failed(report)
 
 
 def test_a_method_that_diverges_is_reported_beside_the_controls():
@@ -175,7 +186,7 @@ def test_a_method_that_diverges_is_reported_beside_the_controls():
         model[2].bias.data /= 0
 
     report = ulib.audit(network, FEW, explode, **TINY)
-    assert report.verdict == "INCONCLUSIVE" and "explode diverged" in report.reasons[0]
+    assert report.verdict == "INCONCLUSIVE" and report.decided_by.rule == "outputs"
     assert set(report.table.query("method == 'explode'")["status"]) == {"diverged"}
     assert value(report, "retrain", "test_accuracy") > 0
     assert report.plot().axes
@@ -187,39 +198,46 @@ def test_a_factory_that_knows_the_data_cannot_pass_until_it_is_declared_clean():
         model.weight.data += 2 * torch.eye(3, 24)
         return model
 
-    def failed(factory, declared):
-        task = ClassifierTask(factory, {"data": (X, Y)}, Options(clean_start=declared))
-        return [rule.rule for rule in task.check_start(np.arange(500), "cpu")[0]]
+    def outcome(factory, declared):
+        task = make_task(None, factory, {"data": (X, Y)}, {"clean_start": declared})
+        [rule] = task.start_rules(np.arange(500))
+        return rule.outcome
 
-    assert failed(informed, False) == ["clean_start"]
-    assert failed(informed, True) == failed(network, False) == []
-    assert "clean_start=True" in ulib.audit(informed, (X[:600], Y[:600]), "retrain", **TINY).reasons[-1]
+    assert outcome(informed, False) == "failed"
+    assert outcome(informed, True) == outcome(network, False) == "met"
+    assert "clean_start" in failed(ulib.audit(informed, (X[:600], Y[:600]), "retrain", **TINY))
 
 
 @pytest.mark.parametrize("share", [0.01, 0.1, 0.5])
 def test_the_share_asked_for_is_the_share_forgotten(share):
-    design = deal(as_dataset((X, Y)), share, None, 0)
-    assert design.schedule(6, 0).forget_share == pytest.approx(share, abs=0.002)
-    parts = np.concatenate([design.targets, design.background, design.validation, design.test])
+    task = task_on(X, Y)
+    split = split_rows(task, share, None, 0)
+    schedule = many_shadows(task, split, 6, 0).schedule
+    assert schedule.forget_share == pytest.approx(share, abs=0.002)
+    parts = np.concatenate([schedule.targets, schedule.background[0], split.validation, split.test])
     assert sorted(parts) == list(range(1500))
+    by_coins = few_trainings(task, split, stages_within(40), None, 0).schedule
+    assert by_coins.forget_share == pytest.approx(share, rel=0.15)
 
 
 def test_named_examples_are_never_retained_even_as_copies():
-    x = np.concatenate([X[:99], X[:1]])
-    design = deal(as_dataset((x, Y[:100])), [99, 5, 7, 8], None, 0)
-    schedule = design.schedule(5, 0)
+    task = task_on(np.concatenate([X[:99], X[:1]]), Y[:100])
+    split = split_rows(task, [99, 5, 7, 8], None, 0)
+    schedule = many_shadows(task, split, 5, 0).schedule
     assert list(schedule.targets) == [5, 7, 8, 99]
-    assert 0 not in np.concatenate([design.background, design.validation, design.test])
+    assert 0 not in np.concatenate([split.free, split.validation, split.test])
     counts = [(schedule.role == role).sum(0).tolist() for role in (FORGET, OUT, RETAIN)]
     assert counts == [[3] * 4, [3] * 4, [0] * 4]
 
 
 @pytest.mark.parametrize(("forget", "forget_class"), [(None, None), (list(range(40)), None), (None, 1)])
 def test_tuning_scores_no_example_that_the_audit_scores(forget, forget_class):
-    design = deal(as_dataset((X, Y)), forget, forget_class, 0)
-    spare = design.for_tuning(Y)
-    assert len(spare.targets) >= 40
-    assert not np.isin([*spare.targets, *spare.test], [*design.targets, *design.test]).any()
+    task = task_on(X, Y)
+    design = many_shadows(task, split_rows(task, forget, forget_class, 0), 6, 0)
+    spare = practice(task, design, 2, 0)
+    assert len(spare.schedule.targets) >= 40
+    scored = [*design.schedule.targets, *design.split.test]
+    assert not np.isin([*spare.schedule.targets, *spare.split.test], scored).any()
 
 
 SHARED = network()
@@ -241,6 +259,13 @@ SHARED = network()
         ({"forget_class": 7}, "Unknown class '7'"),
         ({"forget": 0.1, "forget_class": 1}, "not both"),
         ({"shadows": 0}, "shadows must be"),
+        ({"trainings": 0}, "trainings must be"),
+        ({"trainings": 8, "shadows": 48}, "shadows would play no part"),
+        ({"trainings": 8, "min_models": 500, "max_tpr": 0.02}, "max_tpr and min_models would play no part"),
+        ({"max_tpr": 0.02, "canaries": 9}, "canaries would play no part"),
+        ({"shadows": 6, "stop_early": False}, "stop_early would play no part"),
+        ({"tokenizer": "gpt2"}, "tokenizer would play no part"),
+        ({"train": lambda model, loader: model, "epochs": 3}, "epochs would play no part"),
     ],
 )
 def test_bad_arguments_are_refused_before_any_training(empty_cache, change, message):

@@ -43,8 +43,9 @@ def test_the_budget_is_kept_reused_and_relearning_never_calls_train(empty_cache,
         report = ulib.audit(network, (X, Y), "identity", train=Recipe(epochs=30), **options)
         return report.parameters["trainings"], sum(size > 256 for size in sizes)
 
-    assert trained(trainings=8) == (2, 2)
-    assert trained(trainings=5, stop_early=False) == (5, 3)
+    assert trained() == (1, 1)
+    assert trained(trainings=1) == (1, 0)
+    assert trained(trainings=5, stop_early=False) == (5, 4)
     assert trained(trainings=6, stop_early=False) == (6, 1)
 
 
@@ -73,16 +74,21 @@ def test_the_method_gets_the_heads_and_never_the_tails():
     assert forget == set(evidence.example_id[evidence.role[0] == 2])
     assert not (retain | validation) & set(evidence.example_id)
     assert len(forget) / len(retain | forget) == pytest.approx(0.1, abs=0.02)
-    assert list(evidence.label.astype(int) != Y[evidence.example_id]) == list(evidence.canary)
+    assert list(evidence.example_id >= len(X)) == list(evidence.canary) and evidence.canary.any()
+    assert list(evidence.label[~evidence.canary].astype(int)) == list(
+        Y[evidence.example_id[~evidence.canary]]
+    )
 
 
-def test_named_examples_are_the_only_targets():
+def test_named_examples_are_the_only_real_targets_and_canaries_join_them():
     evidence = ulib.audit(network, (X, Y), "identity", forget=range(100), **TINY).evidence
-    assert list(evidence.example_id) == list(range(100)) and not evidence.canary.any()
+    assert list(evidence.example_id[~evidence.canary]) == list(range(100)) and evidence.canary.sum() > 100
 
 
 def test_a_class_that_is_still_known_does_not_pass():
-    report = ulib.audit(network, (X, Y), "identity", compare=["retrain"], forget_class=2, **TINY)
+    report = ulib.audit(
+        network, (X, Y), "identity", compare=["retrain"], forget_class=2, stop_early=False, **TINY
+    )
     assert report.details["Rules of the verdict"].set_index("rule")["outcome"]["class"] == "failed"
     assert set(report.evidence.label) == {"2"}
 
@@ -92,7 +98,7 @@ def test_tuning_takes_two_of_the_trainings():
         model[2].weight.data *= sign
 
     report = ulib.audit(network, (X, Y), flip, search={"sign": [1]}, trials=2, **TINY | {"trainings": 4})
-    assert (report.parameters["trainings"], report.parameters["settings"]) == (4, {"flip": {"sign": 1}})
+    assert (report.parameters["trainings"], report.parameters["settings"]) == (3, {"flip": {"sign": 1}})
     with pytest.raises(ulib.UlibError, match="Tuning takes two trainings"):
         ulib.audit(network, (X, Y), flip, search={"sign": [1]}, **TINY)
 
@@ -109,8 +115,9 @@ def test_tuning_practises_on_other_targets_and_prefers_forgetting():
     report = ulib.audit(network, (X[order], Y[order]), maybe, search={"exact": [True]}, trials=2, **options)
     nothing, exact = report.details["Tuning"]["attack_gap"]
     assert nothing > 0.2 > exact
-    assert not np.isin(asked[0], report.evidence.example_id).any()
-    assert len(set(Y[order][asked[0]])) == len(set(Y))
+    real = asked[0][asked[0] < len(X)]
+    assert not np.isin(real, report.evidence.example_id).any()
+    assert len(set(Y[order][real])) == len(set(Y))
 
 
 @pytest.mark.parametrize(
@@ -124,7 +131,7 @@ def test_tuning_practises_on_other_targets_and_prefers_forgetting():
 def test_a_trace_that_only_one_view_shows_is_found_there(unlearn, view):
     report = ulib.audit(network, (X, Y), unlearn, stop_early=False, **TINY | {"trainings": 4})
     assert report.verdict == "LEAK"
-    assert f"no clear leak. Found by looking at: {view}" in " ".join(report.reasons)
+    assert f"It shows in these views: {view}" in " ".join(report.reasons)
 
 
 def test_views_that_do_not_fit_are_listed_as_not_run():
@@ -139,7 +146,7 @@ def test_views_that_do_not_fit_are_listed_as_not_run():
     report = ulib.audit(network, (X, Y), lambda model, *loaders: Frozen(model), **TINY)
     assert report.verdict == "LEAK"
     assert any(
-        "not run" in note and "after relearning; weights rounded to 8" in note for note in report.notes
+        "do not apply" in note and "after relearning; weights rounded to 8" in note for note in report.notes
     )
 
 
@@ -148,7 +155,7 @@ def test_a_method_that_diverges_is_reported():
         model[2].bias.data /= 0
 
     report = ulib.audit(network, (X, Y), explode, **TINY)
-    assert report.verdict == "INCONCLUSIVE" and "explode diverged" in report.reasons[0]
+    assert report.verdict == "INCONCLUSIVE" and report.decided_by.rule == "outputs"
 
 
 def test_sisa_puts_an_example_in_the_same_shard_whatever_is_forgotten():

@@ -11,11 +11,13 @@ from typer.testing import CliRunner
 import ulib
 from ulib.cli import app
 from ulib.data.people import people_of
-from ulib.data.user_data import as_dataset
 from ulib.membership import Decisions
-from ulib.membership.design.split import deal
-from ulib.membership.one_model import _accusations
+from ulib.membership.design.few_trainings import few_trainings, practice, stages_within
+from ulib.membership.design.many_shadows import many_shadows
+from ulib.membership.design.split import split_rows
+from ulib.membership.model.ranking import Ranking
 from ulib.membership.rules.limits import Limits
+from ulib.tasks import make_task
 
 RNG = np.random.default_rng(0)
 WHOSE = RNG.permutation(np.repeat(np.arange(400), RNG.integers(1, 6, 400)))
@@ -51,33 +53,40 @@ def test_copies_of_a_persons_row_add_no_certainty():
 def test_one_odd_person_is_not_many_records_that_agree():
     person = np.concatenate([np.zeros(40, int), np.arange(1, 201)])
     scores = np.concatenate([np.full(40, 1.5), np.random.default_rng(0).normal(size=200)])
-    assert _accusations("rmia", Decisions(scores, person == 0), Limits())
-    assert not _accusations("rmia", Decisions(scores, person == 0, person=person), Limits())
+    truth = (person == 0).astype(int)
+    assert Ranking(scores, truth, None, Limits()).leaks()
+    assert not Ranking(scores, truth, person, Limits()).leaks()
 
 
 @pytest.mark.parametrize(
     ("forget", "forget_class"), [(None, None), (0.1, None), (WHOSE < 50, None), (None, 1)]
 )
 def test_a_person_lies_in_one_part_with_one_role(forget, forget_class):
-    design = deal(as_dataset((X, Y)), forget, forget_class, 0, NAMES)
-    for one in (design, design.for_tuning(Y))[: 1 if forget_class or forget is None else 2]:
-        parts = [one.targets, one.background, one.validation, design.test]
-        assert sorted(np.concatenate(parts)) == list(range(len(X)))
-        assert sum(len(set(NAMES[part])) for part in parts) == 400
-        role = pd.DataFrame(one.schedule(6, 0).role.T).groupby(NAMES[one.targets])
-        assert role.nunique().max().max() == 1 and role.first().nunique(axis=1).min() > 1
+    task = make_task(None, ExtraTreeClassifier, {"data": (X, Y)}, {}, NAMES)
+    split = split_rows(task, forget, forget_class, 0)
+    parts = [split.named, split.free, split.validation, split.test]
+    assert sorted(np.concatenate(parts)) == list(range(len(X)))
+    assert sum(len(set(NAMES[part])) for part in parts) == 400
+    designs = [many_shadows(task, split, 6, 0), few_trainings(task, split, stages_within(8), None, 0)]
+    if not forget_class:
+        designs.append(practice(task, designs[1], 2, 0))
+    for design in designs:
+        schedule, people = design.schedule, design.task.people
+        assert not set(people[schedule.targets]) & set(people[schedule.background.ravel()])
+        assert pd.DataFrame(schedule.role.T).groupby(people[schedule.targets]).nunique().max().max() == 1
 
 
 @pytest.mark.parametrize("size", [{"shadows": 12}, {"trainings": 4}])
 def test_a_method_gets_whole_people_and_never_the_column(size):
     def look(model, retain, forget, validation):
         assert "patient" not in model.feature_names_in_ and "patient" not in forget[0]
-        kept, gone = (set(NAMES[x.index]) for x, _ in (retain, forget))
-        assert not kept & gone and len(forget[1]) == np.isin(NAMES, [*gone]).sum()
+        kept, gone = (NAMES[np.isin(TABLE["a"], x["a"])] for x, _ in (retain, forget))
+        assert not set(kept) & set(gone) and len(gone) == np.isin(NAMES, gone).sum()
 
     report = ulib.audit(ExtraTreeClassifier, (TABLE, Y), look, group="patient", **size)
     assert report.verdict == "LEAK" and "400 people" in " ".join(report.notes)
-    assert np.array_equal(report.evidence.person, NAMES[report.evidence.example_id])
+    real = report.evidence.example_id < len(X)
+    assert np.array_equal(report.evidence.person[real], NAMES[report.evidence.example_id[real]])
     assert ulib.attack(report.evidence).verdict == "LEAK"
 
 
@@ -151,7 +160,7 @@ def test_a_plan_gives_a_person_one_role_and_one_wrong_label(tmp_path):
 @pytest.mark.parametrize("model", ["sklearn.tree:ExtraTreeClassifier", "mlp"])
 def test_the_command_takes_a_group_and_an_estimator(model, tmp_path):
     TABLE.assign(label=Y).to_csv(tmp_path / "visits.csv", index=False)
-    flags = f"--model {model} --unlearn identity --group patient --trainings 2".split()
+    flags = f"--model {model} --unlearn identity --group patient --trainings 2 --canaries 0 --names".split()
     ending = CliRunner().invoke(
         app, ["audit", str(tmp_path / "visits.csv"), *flags, "--out", str(tmp_path / "out")]
     )

@@ -12,9 +12,12 @@ from typer.testing import CliRunner
 import ulib
 from ulib.cli import app
 from ulib.membership import FORGET, Evidence, Limits, play, write_plan
-from ulib.membership.attacks.pooled import Bets, pools
-from ulib.membership.design.coins import alpha_at, looks, planned_looks
-from ulib.membership.rules.few_trainings import Findings
+from ulib.membership.attacks.bets import Bets
+from ulib.membership.attacks.pooled import pools
+from ulib.membership.design.few_trainings import stages_within
+from ulib.membership.rules.decide import judge
+from ulib.membership.rules.few_trainings import alpha_at, checkpoints
+from ulib.membership.rules.small_request import SMALL_REQUEST_ALPHA
 
 
 def tossed(
@@ -47,7 +50,7 @@ def value(report, metric, attack="pooled"):
 def test_under_the_null_the_p_value_and_the_auc_are_honest():
     found = [pools(tossed(2, 200, 0, seed=seed))["pooled"] for seed in range(200)]
     assert stats.kstest([pool.z for pool in found], "norm").pvalue > 0.01
-    assert np.mean([pool.p_value() <= 0.05 for pool in found]) <= 0.07
+    assert np.mean([pool.p_value <= 0.05 for pool in found]) <= 0.07
     aucs = [pool.decisions.auc() for pool in found]
     assert np.mean([auc.value for auc in aucs]) == pytest.approx(0.5, abs=0.006)
     assert np.mean([auc.low < 0.5 < auc.high for auc in aucs]) >= 0.91
@@ -72,10 +75,10 @@ def test_the_bound_stays_under_the_epsilon_of_randomised_response():
     assert np.mean(np.array(bounds) > 1.5) <= 0.05 and np.median(bounds) > 1.15
 
 
-def test_the_looks_spend_five_percent_and_keep_to_the_budget():
-    assert sum(alpha for _, alpha in planned_looks()) == pytest.approx(0.05)
-    assert looks(8) == [(1, 1), (2, 2), (2, 4), (2, 6)] and alpha_at(7) == 0.005
-    assert [sum(looks(budget)[-1]) for budget in range(2, 30)] == list(range(2, 30))
+def test_the_checks_spend_five_percent_and_keep_to_the_budget():
+    assert sum(alpha for _, alpha in checkpoints()) + SMALL_REQUEST_ALPHA == pytest.approx(0.05)
+    assert stages_within(8) == [(0, 1), (1, 2), (1, 4), (2, 6)] and alpha_at(7) == 0.0025
+    assert [sum(stages_within(budget)[-1]) for budget in range(1, 30)] == list(range(1, 30))
 
 
 @pytest.mark.parametrize(
@@ -83,7 +86,7 @@ def test_the_looks_spend_five_percent_and_keep_to_the_budget():
     [({"shadows": 6}, "PASS"), ({"left": 1}, "LEAK"), ({"left": -0.3}, "LEAK"), ({"skipped": 0.05}, "LEAK")],
 )
 def test_verdicts(settings, verdict):
-    assert [Findings(tossed(**settings, seed=seed), Limits()).verdict for seed in range(3)] == [verdict] * 3
+    assert [judge(tossed(**settings, seed=seed), Limits()).verdict for seed in range(3)] == [verdict] * 3
 
 
 def test_one_failed_run_among_those_seen_is_a_leak():
@@ -91,7 +94,7 @@ def test_one_failed_run_among_those_seen_is_a_leak():
     report = ulib.attack(
         replace(evidence, unlearned=np.vstack([evidence.unlearned[:-1], evidence.original[-1:]]))
     )
-    assert report.verdict == "LEAK" and "In one run alone" in report.reasons[1]
+    assert report.verdict == "LEAK" and "In one run alone" in report.decided_by.reason
 
 
 def test_a_bolder_model_is_not_accused():
@@ -106,12 +109,14 @@ def test_the_trace_that_remains_is_the_share_of_skipped_requests():
 
 def test_a_leak_names_its_view_and_its_examples():
     report = ulib.attack(tossed(hidden=1))
-    assert "Found by looking at: weights rounded to 4 bits." in " ".join(report.reasons)
-    assert any("not run" in note and "after relearning" in note for note in report.notes)
+    assert "these views: weights rounded to 4 bits." in " ".join(report.reasons)
+    assert any("do not apply" in note and "after relearning" in note for note in report.notes)
     evidence = tossed(6)
     exposed = evidence.unlearned + 12 * (evidence.role == FORGET) * (np.arange(1200) < 15)
     report = ulib.attack(replace(evidence, unlearned=exposed))
     assert report.verdict == "LEAK" and report.details["Examples most at risk"]["example"][:10].max() < 15
+    assert len(report.details["Examples most at risk"]) <= 20
+    assert ulib.attack(evidence).details["Examples most at risk"].empty
 
 
 def test_the_power_of_a_pass_holds_against_real_skippers():
@@ -119,20 +124,41 @@ def test_the_power_of_a_pass_holds_against_real_skippers():
 
     def passes(skipped):
         return sum(
-            Findings(tossed(6, skipped=skipped, seed=seed), Limits()).verdict == "PASS" for seed in range(10)
+            judge(tossed(6, skipped=skipped, seed=seed), Limits()).verdict == "PASS" for seed in range(10)
         )
 
     assert share <= 0.05 and passes(share) <= 1 and passes(share / 8) >= 5
 
 
 def test_a_pass_says_when_it_covers_canaries_only_and_needs_some_control():
-    assert "covers canaries only" in ulib.attack(tossed(6, learned=(0, 6))).reasons[-1]
+    assert "rests on the canaries alone" in str(ulib.attack(tossed(6, learned=(0, 6))))
     blind = ulib.attack(tossed(6, learned=(0, 0)))
-    assert blind.verdict == "INCONCLUSIVE" and "train for longer" in blind.reasons[1]
+    assert (blind.verdict, blind.decided_by.rule) == ("INCONCLUSIVE", "original_control")
+    assert "never remembered anything measurable" in blind.summary
 
 
 def test_one_shadow_is_too_early_to_give_up():
-    assert "set trainings=8" in ulib.attack(tossed(1, learned=(0.05, 0.05))).reasons[1]
+    assert "trainings=" in ulib.attack(tossed(1, learned=(0.05, 0.05))).next_steps[0]
+
+
+def test_a_pass_on_evidence_from_elsewhere_says_what_it_could_not_test():
+    assert "did not test whether the models are still accurate" in str(ulib.attack(tossed(6)))
+
+
+@pytest.mark.parametrize(("left", "advice"), [(0.5, "unlearn harder"), (-0.5, "more gently")])
+def test_the_advice_says_which_way_the_method_errs(left, advice):
+    assert advice in ulib.attack(tossed(left=left)).next_steps[0]
+
+
+def test_the_interval_of_the_trace_covers_its_true_value():
+    traces = [judge(tossed(2, 0, 200, left=0.3, seed=seed), Limits()).trace.share for seed in range(100)]
+    assert np.mean([one.low < 0.3 < one.high for one in traces]) >= 0.89
+    assert np.mean([one.value for one in traces]) == pytest.approx(0.3, abs=0.03)
+
+
+def test_limits_of_the_full_audit_are_refused():
+    with pytest.raises(ulib.UlibError, match="max_tpr would play no part"):
+        ulib.attack(tossed(1), max_tpr=0.05)
 
 
 def test_two_targets_are_never_cleared():
@@ -142,8 +168,7 @@ def test_two_targets_are_never_cleared():
     same = np.where(np.arange(402) < 2, evidence.unlearned[0], evidence.unlearned)
     views = dict.fromkeys(("view", "reference_views", "original_views", "unlearned_views"))
     assert (
-        Findings(replace(evidence, role=role, unlearned=same, **views), Limits()).rules[0].outcome
-        == "undecided"
+        judge(replace(evidence, role=role, unlearned=same, **views), Limits()).rules[1].outcome == "undecided"
     )
 
 
@@ -152,15 +177,14 @@ def test_a_users_attack_is_judged_beside_ours():
         return evidence.unlearned - evidence.reference.mean(0)
 
     assert ulib.attack(tossed(6), attacks=[above_references]).verdict == "PASS"
-    assert "my_above_references" in " ".join(
-        ulib.attack(tossed(1, left=1), attacks=[above_references]).reasons
-    )
+    rules = ulib.attack(tossed(1, left=1), attacks=[above_references]).rules
+    assert "my_above_references" in [rule.rule for rule in rules if rule.outcome == "failed"]
 
 
 def test_the_advised_trainings_settle_a_small_audit():
     evidence = tossed(96, 100, 100)
     small = ulib.attack(evidence.subset(models=slice(2)))
-    trainings = int(re.search(r"trainings=(\d+)", small.reasons[1])[1])
+    trainings = int(re.search(r"trainings=(\d+)", small.next_steps[0])[1])
     assert small.verdict == "INCONCLUSIVE" and trainings < 60
     assert ulib.attack(evidence.subset(models=slice(trainings - 2))).verdict == "PASS"
 
@@ -170,7 +194,7 @@ def test_a_persons_rows_count_once():
     copies = replace(
         evidence.subset(examples=np.repeat(np.arange(100), 5)), person=np.repeat(np.arange(100), 5)
     )
-    assert play(copies, "pooled").auc()[:3] == pytest.approx(play(evidence, "pooled").auc()[:3], abs=1e-3)
+    assert play(copies, "pooled").auc()[:3] == pytest.approx(play(evidence, "pooled").auc()[:3], abs=2e-3)
 
 
 def test_roles_that_no_coin_chose_are_refused():

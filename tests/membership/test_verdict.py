@@ -11,7 +11,7 @@ import ulib
 from ulib.cli import app
 from ulib.errors import UlibError
 from ulib.membership import FORGET, Limits, decide, play
-from ulib.membership.attacks.subgroups import pockets
+from ulib.membership.attacks.subgroups import subgroup_tests
 
 
 def unmet(verdict):
@@ -28,7 +28,7 @@ def test_most_nulls_pass(simulate):
 def test_too_much_or_too_little_confidence_leaks(simulate, left):
     verdict = decide(simulate(24, 300, left=left))
     assert verdict.verdict == "LEAK"
-    assert "ruli_privacy" in verdict.reasons[0]
+    assert "ruli_privacy" in unmet(verdict)
 
 
 def test_differing_from_one_recipe_withholds_pass_and_is_no_leak(simulate):
@@ -62,8 +62,8 @@ def test_false_alarms_are_controlled_over_all_those_looks(simulate):
             simulate(12, 240, offset=1, seed=seed),
             np.random.default_rng(seed).normal(0, 3, (12, 3)),
         )
-        found = pockets(replace(null, unlearned=null.unlearned + knack[:, label], label=label))
-        alarms += min(pocket.p for pocket in found) < 0.01
+        found = subgroup_tests(replace(null, unlearned=null.unlearned + knack[:, label], label=label))
+        alarms += min(tests.corrected_p for tests in found.values()) < 0.01
     assert alarms <= 5
 
 
@@ -72,7 +72,7 @@ def test_a_trace_in_the_other_classes(simulate):
     flatter = np.where(evidence.role == FORGET, 0.2, 1)[..., None]
     probs = softmax(flatter * rng.normal(size=(24, 300, 5)), axis=2)
     verdict = decide(replace(evidence, original_probs=probs, unlearned_probs=probs, label=np.zeros(300, int)))
-    assert verdict.verdict == "LEAK" and "other_classes" in verdict.reasons[0]
+    assert verdict.verdict == "LEAK" and "other_classes" in unmet(verdict)
 
 
 def test_exact_retraining_passes_where_the_published_game_accuses_it(simulate):
@@ -104,15 +104,19 @@ def test_each_control_alone_withholds_pass(simulate):
 
 def test_the_advised_shadows_settle_a_small_audit(simulate):
     evidence = simulate(600, 45, offset=0)
-    small = decide(evidence.subset(models=slice(24)))
+    small = ulib.attack(evidence.subset(models=slice(24)))
     assert small.verdict == "INCONCLUSIVE"
-    more = max(int(count) for count in re.findall(r"about (\d+) more shadows", " ".join(small.reasons)))
-    assert more < 576
-    assert decide(evidence.subset(models=slice(24 + more))).verdict == "PASS"
+    needed = int(re.search(r"about (\d+) shadows", small.next_steps[0])[1])
+    assert needed < 600
+    assert decide(evidence.subset(models=slice(needed))).verdict == "PASS"
+
+
+def test_a_report_says_how_widespread_a_leak_is(simulate):
+    assert "24 of the 24 models" in ulib.attack(simulate(24, 150, left=2.0)).summary
 
 
 def test_the_report_lists_what_was_not_run_and_who_is_at_risk(simulate):
-    evidence = simulate(24, 90)
+    evidence = simulate(36, 90)
     leaky = evidence.unlearned + 6 * ((evidence.role == FORGET) & (np.arange(90) == 7))
     names = [f"<b>{number}" for number in range(90)]
     report = ulib.attack(replace(evidence, unlearned=leaky, signal="score", retrained=None, example_id=names))
@@ -121,7 +125,7 @@ def test_the_report_lists_what_was_not_run_and_who_is_at_risk(simulate):
         assert any(note.startswith(f"{name} was not run") for note in report.notes)
     assert not report.table.duplicated(["attack", "metric"]).any()
     assert set(report.table.query("metric == 'tpr@0.1%'")["status"]) == {"unresolved"}
-    assert report.details["Examples most at risk"]["example"][0] == "<b>7"
+    assert report.details["Examples most at risk"]["example"].tolist() == ["<b>7"]
 
 
 @pytest.mark.filterwarnings("error")
@@ -138,6 +142,7 @@ def test_the_command_saves_a_report_and_exits_with_the_verdict(simulate, tmp_pat
     result = CliRunner().invoke(app, ["attack", str(file), "--out", str(tmp_path), "--max-tpr", "0.05"])
     saved = json.loads((tmp_path / "results.json").read_text(encoding="utf-8"))
     assert (result.exit_code, saved["verdict"], saved["parameters"]["max_tpr"]) == (1, "LEAK", 0.05)
+    assert "leaky.npz" in result.output
     assert (tmp_path / "report.html").read_text(encoding="utf-8").count("<img") == 3
     assert CliRunner().invoke(app, ["attack", str(tmp_path / "absent.npz")]).exit_code == 2
 

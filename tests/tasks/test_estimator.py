@@ -23,8 +23,7 @@ import ulib
 from ulib.causal import Endpoint
 from ulib.fleet.store import Store
 from ulib.tasks import EstimatorTask
-from ulib.tasks.estimator import _neighbours
-from ulib.tasks.task import Options
+from ulib.tasks.estimator import EstimatorOptions, _neighbours
 
 RNG = np.random.default_rng(0)
 NUMBERS = RNG.normal(size=(900, 5))
@@ -151,7 +150,7 @@ def test_each_model_has_a_seed_of_its_own_and_train_may_fit_it():
         task.fit(task.factory(), TABLE, Y, seed).predict_proba(TABLE) for seed in (1, 1, 2)
     )
     assert np.array_equal(first, again) and not np.array_equal(first, other)
-    weighted = EstimatorTask(forest, {"data": (TABLE, Y)}, Options(train=train))
+    weighted = EstimatorTask(forest, {"data": (TABLE, Y)}, EstimatorOptions(train=train))
     assert weighted.fit(weighted.factory(), TABLE, Y, 1).predict(TABLE).mean() > 0.9
 
 

@@ -56,7 +56,7 @@ def fleet(factory, train=RECIPE, data=DATA):
 
 
 def signals(factory, name, **options):
-    return fleet(factory, **options).observe([SHADOW], [name and method(name)], ROWS)[0]["signal"][0, 0]
+    return fleet(factory, **options).read([SHADOW], [name and method(name)], ROWS)[0].signal[0]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -150,7 +150,7 @@ def test_what_is_audited_is_what_train_returned(factory, change, empty_cache):
         return trained
 
     models = fleet(factory, train)
-    found = models.observe([SHADOW], [None], ROWS)[0]["signal"][0, 0]
+    found = models.read([SHADOW], [None], ROWS)[0].signal[0]
     np.testing.assert_allclose(found, margin(torch.load(empty_cache.with_name("answers")), Y), atol=1e-5)
     restored = models.model(SHADOW).first
     weight = restored.weight.clone()

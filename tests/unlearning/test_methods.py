@@ -12,7 +12,7 @@ from torch import nn
 from ulib import UlibError
 from ulib.data import Dataset
 from ulib.fleet import Context, Loader, Recipe, training
-from ulib.fleet.jobs import Setup
+from ulib.fleet.networks import NetworkTrainer
 from ulib.unlearning import baselines, distillation, method, saliency
 
 
@@ -46,10 +46,10 @@ def network():
 def apply(name, data=None, batch_size=8, factory=network, **settings):
     """The model before and after a method, with rows 0-39 retained, 40-49 forgotten and the rest held out."""
     data = data or blobs()
-    setup = Setup(data, factory, Recipe(epochs=2), batch_size, False, "cpu")
-    before, chosen = setup.build([1]), method(name, **settings)
-    loaders = [setup.loader([np.arange(*span)], [3]) for span in ((0, 40), (40, 50), (50, 60))]
-    context = Context(setup, [2])
+    trainer = NetworkTrainer(data, factory, Recipe(epochs=2), batch_size, False, "cpu")
+    before, chosen = trainer.build([1]), method(name, **settings)
+    loaders = [trainer.examples([np.arange(*span)], [3]) for span in ((0, 40), (40, 50), (50, 60))]
+    context = Context(trainer, [2])
     extra = {"context": context} if "context" in (chosen.function.__code__.co_varnames) else {}
     return before, chosen.function(copy.deepcopy(before), *loaders, **chosen.settings, **extra), context
 
@@ -109,7 +109,7 @@ def test_badteach_follows_the_untrained_teacher_only_on_the_forgotten_examples()
         return nn.Sequential(nn.Linear(4, 32), nn.ReLU(), nn.Linear(32, 3))
 
     before, after, _ = apply("badteach", data, 64, wide, lr=0.01, epochs=150)
-    teacher = Context(Setup(data, wide, None, 8, False, "cpu"), [2]).fresh_model()
+    teacher = Context(NetworkTrainer(data, wide, None, 8, False, "cpu"), [2]).fresh_model()
 
     def distance(model, rows):
         return distillation.divergence(model(data.x[rows]), after(data.x[rows])).item()

@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 from ulib import UlibError
 from ulib.data import Dataset, load_text
 from ulib.fleet import Fleet, LanguageModel, Loader, TextRecipe, read_span
-from ulib.fleet.models.text import span_log_probs
+from ulib.fleet.text.training import label_log_probs
 from ulib.membership import FORGET, OUT, Experiment, Schedule, play
 from ulib.unlearning import text_method
 from ulib.unlearning.text import npo_loss
@@ -42,7 +42,8 @@ def test_npo_sums_over_the_span_and_ignores_a_shift_of_the_logits():
         20 * math.log1p(math.exp(-1.4))
     )
     logits = torch.randn(3, 4, 3, generator=torch.Generator().manual_seed(0))
-    shifted = npo_loss(span_log_probs(logits - 50, DATA.y, 2), span_log_probs(logits, DATA.y, 2), 0.1)
+    tables = [nn.Embedding.from_pretrained(one.view(12, 3)) for one in (logits - 50, logits)]
+    shifted = npo_loss(*(label_log_probs(table, DATA.x, DATA.y) for table in tables), 0.1)
     assert shifted.item() == pytest.approx(13.86294, abs=1e-4)
 
 

@@ -9,11 +9,11 @@ from torch import nn
 
 from ulib.bench.machine import Bench
 from ulib.bench.race import Way, Workload
-from ulib.bench.usual import UsualSetup, in_default_layout
+from ulib.bench.usual import UsualTrainer, in_default_layout
 from ulib.data import load_images
 from ulib.fleet import MuonRecipe, Recipe, model_factory
-from ulib.fleet.jobs import Setup
 from ulib.fleet.models.vision import ChannelsLast, Residual
+from ulib.fleet.networks import NetworkTrainer
 from ulib.fleet.seeds import seeded
 
 _GOAL, _TRAIN, _TEST = 0.8, 25_000, 5_000
@@ -33,13 +33,13 @@ def resnet20() -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10))
 
 
-def trained_accuracy(setup: Setup, train: np.ndarray, test: np.ndarray) -> np.ndarray:
-    setup = setup.resident()
-    model = setup.build([0])
+def trained_accuracy(trainer: NetworkTrainer, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+    trainer = trainer.resident()
+    model = trainer.build([0])
     with seeded(0):
-        setup.train(model, setup.loader([train], [0]))
+        trainer.train(model, trainer.examples([train], [0]))
     with torch.no_grad():
-        right = [model.eval()(x).argmax(1) == y for x, y in setup.loader([test], [0], training=False)]
+        right = [model.eval()(x).argmax(1) == y for x, y in trainer.examples([test], [0], training=False)]
     return np.array([torch.cat(right).float().mean().item()])
 
 
@@ -48,11 +48,11 @@ def time_to_accuracy(bench: Bench) -> Workload:
     data = load_images("cifar10") if real else bench.images
     size = _TRAIN if real else 16 if bench.small else len(data) // 2
     parts = data.split(train=size, test=size * _TEST // _TRAIN)
-    ours = Setup(data, model_factory("fast_cnn", data), OURS, 256, True, device)
+    ours = NetworkTrainer(data, model_factory("fast_cnn", data), OURS, 256, True, device)
 
-    def usual(text: str, kind: type[Setup], factory: Callable[[], nn.Module]) -> Way:
-        setup = kind(data, factory, Recipe(epochs=1), 128, True, device)
-        run = partial(trained_accuracy, setup, parts["train"][: size // 4], parts["test"][:2])
+    def usual(text: str, kind: type[NetworkTrainer], factory: Callable[[], nn.Module]) -> Way:
+        trainer = kind(data, factory, Recipe(epochs=1), 128, True, device)
+        run = partial(trained_accuracy, trainer, parts["train"][: size // 4], parts["test"][:2])
         return Way(f"ResNet-20, {RESNET.epochs} epochs of SGD, {text}", run, 1 / 4 / RESNET.epochs)
 
     return Workload(
@@ -62,9 +62,9 @@ def time_to_accuracy(bench: Bench) -> Workload:
             partial(trained_accuracy, ours, parts["train"], parts["test"]),
         ),
         usual(
-            "from a DataLoader; augmentation not charged", UsualSetup, partial(in_default_layout, resnet20)
+            "from a DataLoader; augmentation not charged", UsualTrainer, partial(in_default_layout, resnet20)
         ),
-        usual("on resident channels-last tensors, in bfloat16 where there is any", Setup, resnet20),
+        usual("on resident channels-last tensors, in bfloat16 where there is any", NetworkTrainer, resnet20),
         3,
         compared=f"shortfall of ulib's accuracy from {_GOAL:.0%}",
         difference=lambda found, _: max(0, _GOAL - found[0]) if real else 0,  # a stand-in has no such goal

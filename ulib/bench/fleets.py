@@ -10,11 +10,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ulib.bench.machine import Bench
 from ulib.bench.race import Way, Workload
-from ulib.bench.usual import UsualSetup, in_default_layout
+from ulib.bench.usual import UsualTrainer, in_default_layout
 from ulib.data import Dataset, load_images
 from ulib.fleet import Compute, Fleet, Method, Recipe, Shadow, model_factory
-from ulib.fleet.jobs import Query, Setup, train_originals, unlearn_and_read
-from ulib.fleet.outputs import read_classifier
+from ulib.fleet.jobs import Query, train_originals, unlearn_and_read
+from ulib.fleet.networks import NetworkTrainer
 from ulib.membership import Experiment, Games, Schedule
 from ulib.unlearning import method
 
@@ -51,11 +51,11 @@ class Study:
         Games(outcomes, ["ruli_privacy"] if audit else []).table("auc")
         return np.stack([outcome.measures["test_accuracy"] for outcome in outcomes.values()], 1)
 
-    def one_by_one(self, setup: Setup, shadows: int, workers: Compute | None = None) -> np.ndarray:
+    def one_by_one(self, trainer: NetworkTrainer, shadows: int, workers: Compute | None = None) -> np.ndarray:
         """In this process, with an original for each method, or in `workers`, with one for all."""
         schedule, test = self.schedule()
-        query = Query(np.concatenate([schedule.targets, test]), read_classifier, np.zeros(0, dtype=np.int64))
-        shared, chosen = (setup, self.methods, query), schedule.shadows()[:shadows]
+        query = Query(np.concatenate([schedule.targets, test]), np.zeros(0, dtype=np.int64))
+        shared, chosen = (trainer, self.methods, query), schedule.shadows()[:shadows]
         if workers:
             correct = [found for _, found in sorted(workers.map(_one_shadow, shared, chosen))]
         else:
@@ -64,24 +64,25 @@ class Study:
 
 
 def _one_shadow(
-    shared: tuple[Setup, Sequence[Method], Query], shadow: Shadow, share: bool = True
+    shared: tuple[NetworkTrainer, Sequence[Method], Query], shadow: Shadow, share: bool = True
 ) -> np.ndarray:
     """Train, query, unlearn and query again. Unless they `share` it, each method trains its own original."""
-    setup, methods, query = shared
-    original, correct = train_originals(setup, [shadow]), []
-    unlearn_and_read(setup, [shadow], original, None, query)
+    trainer, methods, query = shared
+    original, correct = train_originals(trainer, [shadow]), []
+    unlearn_and_read(trainer, [shadow], original, [None], query)
     for position, one in enumerate(methods):
         if position and not share:
-            original = train_originals(setup, [shadow])
-        correct.append(unlearn_and_read(setup, [shadow], original, one, query)[0]["correct"][-1])
+            original = train_originals(trainer, [shadow])
+        [[after]] = unlearn_and_read(trainer, [shadow], original, [one], query)
+        correct.append(after.correct[0])
     return np.array(correct)
 
 
-def usual_setup(study: Study, device: str) -> Setup:
+def usual_trainer(study: Study, device: str) -> NetworkTrainer:
     # Images stored pixel by pixel spare the baseline a copy of each.
     decoded = replace(study.data, x=study.data.x.contiguous(memory_format=torch.channels_last))
     factory = partial(in_default_layout, model_factory(study.model, study.data))
-    return UsualSetup(decoded, factory, study.recipe, study.batch_size, False, device)
+    return UsualTrainer(decoded, factory, study.recipe, study.batch_size, False, device)
 
 
 def _workload(bench: Bench, study: Study, work: str, *, target: float, timed: int = 1) -> Workload:
@@ -94,14 +95,14 @@ def _workload(bench: Bench, study: Study, work: str, *, target: float, timed: in
     data, compute, several = study.data, bench.compute, len(study.methods) > 1
     data.distinct, data.sha256  # noqa: B018 (loading data is not timed)
     factory = model_factory(study.model, data)
-    resident = Setup(data, factory, study.recipe, study.batch_size, False, compute.device)
+    resident = NetworkTrainer(data, factory, study.recipe, study.batch_size, False, compute.device)
     return Workload(
         work,
         Way("A fleet, which also stores every model", partial(study.by_fleet, compute, several)),
         Way(
             "One model at a time on all threads, from a DataLoader that converts each image"
             + several * "; shadows retrained for each method; attacks not charged",
-            partial(study.one_by_one, usual_setup(study, compute.device), timed),
+            partial(study.one_by_one, usual_trainer(study, compute.device), timed),
         ),
         Way(
             "One model at a time in each worker, on resident channels-last tensors"

@@ -5,6 +5,7 @@ The models, weights, batches and optimiser are ulib's, so the two differ only in
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
+from typing import Self
 
 import numpy as np
 import torch
@@ -13,8 +14,8 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from ulib.fleet import Loader
-from ulib.fleet.jobs import Setup
 from ulib.fleet.models.vision import ChannelsLast, FlattenPixels
+from ulib.fleet.networks import NetworkTrainer
 
 
 class _Images(torch.utils.data.Dataset[tuple[Tensor, int]]):
@@ -41,14 +42,14 @@ class _PerImageLoader(Loader):
             yield x.to(self.device), y.to(self.device)
 
 
-class UsualSetup(Setup):
+class UsualTrainer(NetworkTrainer):
     """The data stays on the host, and each batch is sent to the device."""
 
-    def resident(self) -> Setup:
+    def resident(self) -> Self:
         return self
 
-    def loader(self, rows: Sequence[np.ndarray], seeds: Sequence[int], training: bool = True) -> Loader:
-        ours = super().loader(rows, seeds, training)
+    def examples(self, rows: Sequence[np.ndarray], seeds: Sequence[int], training: bool = True) -> Loader:
+        ours = super().examples(rows, seeds, training)
         return _PerImageLoader(**{f.name: getattr(ours, f.name) for f in fields(ours)}, device=self.device)
 
 

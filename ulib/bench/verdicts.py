@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from ulib.bench.fleets import Study, usual_setup
+from ulib.bench.fleets import Study, usual_trainer
 from ulib.bench.machine import Bench
 from ulib.bench.race import Way, Workload
 from ulib.fleet import Recipe, model_factory
@@ -34,7 +34,9 @@ def _workload(name: str, right: str, target: float, bench: Bench) -> Workload:
 
     def usual(shadows: int) -> Way:
         text = f"{shadows} shadows, one at a time on all threads from a DataLoader; attacks not charged"
-        return Way(text, partial(study.one_by_one, usual_setup(study, bench.compute.device), 1), 1 / shadows)
+        return Way(
+            text, partial(study.one_by_one, usual_trainer(study, bench.compute.device), 1), 1 / shadows
+        )
 
     return Workload(
         f"Give {name} its {right} on a small CNN of {round(0.64 * rows):,} images",

@@ -21,8 +21,12 @@ def attack(
         Path, typer.Option(help="The folder for the report: HTML, JSON, Markdown and JUnit XML.")
     ] = Path("ulib-attack"),
     auc_margin: Annotated[float, typer.Option(help="The AUC must lie within 0.5 ± this.")] = 0.05,
-    max_tpr: Annotated[float, typer.Option(help="The TPR at 1% FPR must lie under this fraction.")] = 0.03,
-    min_models: Annotated[int, typer.Option(help="PASS needs this many models.")] = 24,
+    max_tpr: Annotated[
+        float | None, typer.Option(help="For many shadows, the TPR at 1% FPR must lie under this (0.03).")
+    ] = None,
+    min_models: Annotated[
+        int | None, typer.Option(help="For many shadows, PASS needs this many models (24).")
+    ] = None,
     accuracy_margin: Annotated[
         float, typer.Option(help="Test accuracy must be within this of Retrain's.")
     ] = 0.05,
@@ -36,7 +40,7 @@ def attack(
     from ulib import membership
 
     report = membership.attack(
-        membership.Evidence.load(evidence, **reading),
+        membership.Evidence.load(evidence, **reading) if reading else evidence,
         auc_margin=auc_margin,
         max_tpr=max_tpr,
         min_models=min_models,

@@ -8,7 +8,7 @@ import typer
 
 from ulib.cli.outcome import Names, finish
 from ulib.cli.studies import Device, Scheduler, Workers
-from ulib.cli.table_flags import reads_tables
+from ulib.cli.table_flags import TextColumns, reads_tables
 from ulib.errors import UlibError
 from ulib.files import check_writable
 
@@ -41,30 +41,33 @@ def audit(
         ),
     ] = "",
     unlearn: Annotated[str, _option("A built-in method, or MODULE:NAME.", "METHOD")] = "",
-    trainings: Annotated[
-        int | None, _option("Train at most N models, not the full audit's 144.", "N")
-    ] = None,
+    trainings: Annotated[int | None, _option("Train at most N models (8).", "N")] = None,
     out: Annotated[Path, _option("The folder for the report and evidence.npz.", "DIR")] = Path("ulib-audit"),
     plan: Annotated[bool, typer.Option("--plan", help="Train nothing, and write a plan in --out.")] = False,
     train: Annotated[str, _option("Your f(model, loader) -> model.", "MODULE:NAME")] = "",
     epochs: Annotated[int | None, _option("Of training.")] = None,
     lr: Annotated[float | None, _option("Of training.")] = None,
-    batch_size: Annotated[int, _option("Of every loader.")] = 64,
+    batch_size: Annotated[int | None, _option("Of every loader (64).")] = None,
     augment: Annotated[bool, _option("Shift and flip images while training.")] = False,
     forget: Annotated[float | None, _option("The share of the training set to forget.")] = None,
     forget_class: Annotated[str | None, _option("Forget this class instead.")] = None,
     group: Annotated[str | None, _option("The column that says whose each row is.", "COLUMN")] = None,
-    canaries: Annotated[int | None, _option("How many targets get a wrong label.")] = None,
-    stop_early: Annotated[bool, _option("Stop as soon as the verdict is clear.")] = True,
+    canaries: Annotated[int | None, _option("How many made-up records to plant.")] = None,
+    stop_early: Annotated[
+        bool | None, _option("Stop as soon as the verdict is clear, as by default.")
+    ] = None,
     compare: Annotated[str, _option("More methods to show beside yours.", "A,B")] = "",
     trials: Annotated[int | None, _option("Tuning trials for each method.")] = None,
-    shadows: Annotated[int, _option("Of the full audit.")] = 48,
+    shadows: Annotated[int | None, _option("Run the full audit, on N shadow models.", "N")] = None,
+    system: Annotated[str | None, _option("The system prompt that training uses.")] = None,
+    window: Annotated[int | None, _option("Cut texts to this many tokens, if training does.")] = None,
+    text_column: TextColumns = None,
     task: Annotated[str, _option("Your subclass of ulib.tasks.Task.", "MODULE:NAME")] = "",
     clean_start: Annotated[bool, _option("Declare that the starting weights never saw DATA.")] = False,
     cache_key: Annotated[str | None, _option("Change this to train again.", "TEXT")] = None,
     auc_margin: Annotated[float, _option("The AUC must lie within 0.5 ± this.")] = 0.05,
-    max_tpr: Annotated[float, _option("The full audit's TPR at 1% FPR must lie under this.")] = 0.03,
-    min_models: Annotated[int, _option("The full audit's PASS needs this many models.")] = 24,
+    max_tpr: Annotated[float | None, _option("The full audit's limit on the TPR at 1% FPR (0.03).")] = None,
+    min_models: Annotated[int | None, _option("The full audit's PASS needs this many models (24).")] = None,
     accuracy_margin: Annotated[float, _option("Test accuracy must be within this of Retrain's.")] = 0.05,
     device: Device = None,
     workers: Workers = None,
@@ -76,6 +79,7 @@ def audit(
 ) -> None:
     """Audit an unlearning method. Exit status: 0 PASS, 1 LEAK, 3 INCONCLUSIVE."""
     from ulib import membership
+    from ulib.data.texts import column_roles
     from ulib.loading import load_object
 
     if not (plan or (model and unlearn)):
@@ -106,6 +110,9 @@ def audit(
         lr=lr,
         batch_size=batch_size,
         augment=augment,
+        system=system,
+        window=window,
+        text_columns=column_roles(text_column),
         stop_early=stop_early,
         compare=compare or (),
         trials=trials,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ulib.cli.outcome import Names, finish
-from ulib.cli.table_flags import reads_tables
+from ulib.cli.table_flags import TextColumns, reads_tables
 
 _FILE = "JSON Lines, Parquet, CSV, or text with one a line."
 
@@ -36,6 +36,7 @@ def audit_model(
         typer.Option(help="All that precedes an answer, with {question} in it; \\n is a new line."),
     ] = None,
     system: Annotated[str | None, typer.Option(help="The system prompt that training used.")] = None,
+    text_column: TextColumns = None,
     window: Annotated[int | None, typer.Option(help="The most tokens that a model reads at once.")] = None,
     batch_size: Annotated[int, typer.Option(min=1, help="The most texts in a batch.")] = 64,
     auc_margin: Annotated[float, typer.Option(help="The AUC must lie within 0.5 ± this.")] = 0.05,
@@ -51,9 +52,9 @@ def audit_model(
 ) -> None:
     """Ask whether a language model has forgotten some texts. Exit status: 0 PASS, 1 LEAK, 3 INCONCLUSIVE."""
     import ulib
-    from ulib.data.texts import text_rows
+    from ulib.data.texts import column_roles, text_rows
     from ulib.files import check_writable
-    from ulib.tasks.checkpoint import CheckpointTask
+    from ulib.tasks import TextTask
 
     def texts(file: Path) -> Any:
         return text_rows(file, file.name, **reading) if reading else file
@@ -68,7 +69,8 @@ def audit_model(
         retrained=retrained,
         before=before,
         group=int(group) if group and group.isdecimal() else group,
-        task=CheckpointTask,
+        task=TextTask,
+        text_columns=column_roles(text_column),
         tokenizer=tokenizer,
         template=template and template.replace("\\n", "\n"),
         system=system,

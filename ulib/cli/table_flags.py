@@ -7,6 +7,10 @@ from typing import Annotated, Any
 
 from typer import Option
 
+TextColumns = Annotated[
+    list[str] | None,
+    Option(metavar="ROLE=COLUMN", help="For texts, a column with an unusual name, as in answer=reply."),
+]
 _FLAGS: dict[str, tuple[Any, str, str]] = {
     "separator": (str, "CHARACTER", "the character between columns."),
     "encoding": (str, "NAME", "a code page such as cp1251."),

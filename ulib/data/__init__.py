@@ -2,7 +2,7 @@
 
 from ulib.data.dataset import Dataset
 from ulib.data.images import load_images
+from ulib.data.passages import load_text
 from ulib.data.tables import read_table
-from ulib.data.text import load_text
 
 __all__ = ["Dataset", "load_images", "load_text", "read_table"]

@@ -14,6 +14,8 @@ from ulib.errors import UlibError
 if TYPE_CHECKING:
     import torch  # imported late, since reading a table should not wait for it
 
+PADDING = -100  # the label of a position in a text that is not scored
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -21,6 +23,7 @@ class Dataset:
 
     Labels number `classes` from 0. Images are `[rows, channels, height, width]`; stored as `uint8`, they
     reach a model as floats in [0, 1]. `official_rows` is the size of the full dataset, where known.
+    The rows of a `padded` dataset are texts of different lengths, with a label for each token.
     """
 
     name: str
@@ -28,6 +31,7 @@ class Dataset:
     y: torch.Tensor = field(repr=False)
     classes: tuple[str, ...] = field(default=(), repr=False)
     official_rows: int | None = None
+    padded: bool = False
 
     def __len__(self) -> int:
         return len(self.y)
@@ -77,6 +81,14 @@ def as_inputs(x: torch.Tensor) -> torch.Tensor:
     import torch
 
     return x.float().div_(255) if x.dtype == torch.uint8 else x
+
+
+def text_lengths(y: torch.Tensor) -> torch.Tensor:
+    """For each row of labels, the positions up to its last that is not `PADDING`, and at least one."""
+    import torch
+
+    positions = torch.arange(1, y.shape[1] + 1, device=y.device)
+    return (positions * (y != PADDING)).amax(1).clamp(min=1)
 
 
 def content_hash(*parts: bytes | np.ndarray | torch.Tensor) -> str:

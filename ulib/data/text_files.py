@@ -6,7 +6,6 @@ import json
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from ulib.files import read_text
 _FORMATS = "Save the texts as JSON Lines, CSV, Parquet, xlsx, or a .txt file with one text a line."
 _JSON = {".json", ".jsonl", ".ndjson"}
 _JSON_START = re.compile(r'\s*(\[\s*)*\{\s*"|\s*\[\s*"')
+_HEADER = re.compile(r"text|\w*([,;\t|]\w+)+", re.ASCII)
 _SPACE = re.compile(r"\s*")
 
 Lines = dict[int, list[str]]  # the cells of each row, by the line on which it starts
@@ -31,7 +31,6 @@ def is_json(file: Path) -> bool:
 
 def read_rows(
     file: Path,
-    is_header: Callable[[list[str]], bool],
     *,
     separator: str | None = None,
     encoding: str | None = None,
@@ -42,8 +41,8 @@ def read_rows(
 ) -> list[Any]:
     """What the file holds for each text: a string, a list, or a mapping from columns to cells.
 
-    A `.txt` file has one text a line, unless it holds JSON or its first line `is_header`. The other
-    arguments are those of `read_table`.
+    A file such as `.txt` has one text a line, unless it holds JSON or starts with names of columns. The
+    other arguments are those of `read_table`.
     """
     if unused:
         raise UlibError(
@@ -61,7 +60,8 @@ def read_rows(
     filled = [line for line in lines[(header_line or 1) - 1 : last_line] if line.strip()]
     first = filled[0] if filled else ""
     between = (separator or max(",;\t|", key=first.count)).replace("\\t", "\t")
-    if ".txt" in suffixes and not (separator or is_header(first.replace('"', "").split(between))):
+    is_table = separator or suffixes & {".csv", ".tsv"}
+    if not (is_table or _HEADER.fullmatch(first.replace('"', ""))):
         return filled
     where = f"{file.name}, line"
     return _records(_csv_lines(content, between, where, first), where, header_line, last_line)

@@ -96,7 +96,7 @@ def read_texts(source: Any, name: str, columns: Mapping[str, str] | None = None)
 def text_rows(source: Any, name: str, **reading: Any) -> list[Mapping[str, Any]]:
     """One mapping from columns to cells for each text. `reading` holds the options for a file."""
     if isinstance(source, str | os.PathLike):
-        source = read_rows(Path(source).expanduser(), lambda names: bool(_recognise(tuple(names))), **reading)
+        source = read_rows(Path(source).expanduser(), **reading)
     elif isinstance(source, pd.DataFrame):
         source = source.to_dict("records")
     elif hasattr(source, "to_dicts"):  # polars

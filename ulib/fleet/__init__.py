@@ -8,10 +8,12 @@ from ulib.fleet.jobs import Context, Method, Shadow
 from ulib.fleet.loader import Loader
 from ulib.fleet.models.driving import Episodes, Scenario, drive, driving_policy
 from ulib.fleet.models.pretrained import Backbone
-from ulib.fleet.models.text import LanguageModel, TextRecipe, read_span
+from ulib.fleet.models.text import LanguageModel, read_span
 from ulib.fleet.models.vision import model_factory
 from ulib.fleet.muon import MuonRecipe
+from ulib.fleet.readings import Readings
 from ulib.fleet.seeds import derive_seed
+from ulib.fleet.text.training import TextRecipe
 from ulib.fleet.training import Recipe
 
 __all__ = [
@@ -24,6 +26,7 @@ __all__ = [
     "Loader",
     "Method",
     "MuonRecipe",
+    "Readings",
     "Recipe",
     "Scenario",
     "Shadow",

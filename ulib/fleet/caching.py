@@ -1,71 +1,90 @@
 """Work that is done once, and then read from the store."""
 
-import atexit
-import shutil
-import tempfile
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import cache
-from pathlib import Path
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ulib.fleet.compute import Compute
+from ulib.fleet.dependencies import Dependencies, present_state, watched
 from ulib.fleet.fingerprint import Fingerprint, fingerprint
-from ulib.fleet.store import Arrays, Store
+from ulib.fleet.store import Arrays, Entry, Scratch, Store
 from ulib.report import progress
 
 Job = TypeVar("Job")
+Result = TypeVar("Result")
+_SCRATCH_OF_THIS_PROCESS = Scratch()
 
 
-@cache
-def _store_of_this_process() -> Store:
-    folder = Path(tempfile.mkdtemp(prefix="ulib-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Store(folder)
+class Cache:
+    """The store as one run sees it: without the entries whose files or environment variables have changed.
+
+    An entry whose key is not durable goes to `scratch`, which no other process can open.
+    """
+
+    def __init__(self, compute: Compute, shared: Any, scratch: Scratch) -> None:
+        self._compute, self._shared, self._scratch = compute, shared, scratch
+        self._present: Dependencies = {}
+        self._made: set[Fingerprint] = set()
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Cache, (self._compute, self._shared, Scratch())  # what it has met is no part of a key or a job
+
+    def run(
+        self, function: Callable[[Any, Job], Result], jobs: Sequence[Job]
+    ) -> Iterator[tuple[int, tuple[Result, Dependencies]]]:
+        """As `Compute.map`, with what each job read from outside."""
+        return self._compute.map(partial(watched, function), self._shared, jobs)
+
+    def entry(self, key: Fingerprint) -> Entry | None:
+        """What is known of a result without loading it; None if it is absent or stale."""
+        entry = self._store(key).entry(key.digest)
+        if entry is None or key in self._made:
+            return entry
+        if unknown := sorted(entry.dependencies.keys() - self._present.keys()):
+            # On a cluster it is the workers' files that count.
+            [(_, present)] = self._compute.map(_present_state, self._shared, [unknown])
+            self._present |= present
+        return entry if entry.dependencies.items() <= self._present.items() else None
+
+    def get(self, key: Fingerprint) -> Arrays | None:
+        return self._store(key).get(key.digest) if self.entry(key) else None
+
+    def put(self, key: Fingerprint, arrays: Arrays, what: str, dependencies: Dependencies) -> None:
+        """Store a result, which `ulib cache` lists as `what`."""
+        self._store(key).put(key.digest, arrays, what, dependencies)
+        self._made.add(key)
+
+    def _store(self, key: Fingerprint) -> Store | Scratch:
+        return Store() if key.durable else self._scratch
 
 
-def _store(key: Fingerprint) -> Store:
-    return Store() if key.durable else _store_of_this_process()
-
-
-def recall(key: Fingerprint) -> Arrays | None:
-    return _store(key).get(key.digest)
-
-
-def stored_at(key: Fingerprint) -> float | None:
-    return _store(key).time(key.digest)
-
-
-def remember(key: Fingerprint, arrays: Mapping[str, np.ndarray], what: str) -> None:
-    """Store a result, which `ulib cache` lists as `what`; past this process if the key is durable."""
-    _store(key).put(key.digest, arrays, what)
+def _present_state(shared: Any, names: list[str]) -> Dependencies:
+    return present_state(names)
 
 
 class Reuse:
     """The models that a run took from the store instead of making them, and why any are not kept."""
 
-    def __init__(self, doubt: str | None = None) -> None:
+    def __init__(self) -> None:
         self._times: dict[Hashable, float | None] = {}
-        self._doubts = [doubt] if doubt else []
+        self._doubts: list[str] = []
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Reuse, ()  # the count is no part of a key, or of a job
 
-    def met(self, model: Hashable, key: Fingerprint) -> None:
-        """Count `model` as reused if `key` is in the store when the run first needs it."""
-        if model not in self._times:
-            self._times[model] = stored_at(key)
+    def met(self, model: Hashable, entry: Entry | None) -> None:
+        """Count `model` as reused if it has an entry when the run first needs it."""
+        self._times.setdefault(model, entry.time if entry else None)
 
     def made(self, model: Hashable) -> None:
         self._times[model] = None
 
-    def follow(self, fleet: Any) -> Any:
-        """Count a new fleet's models here too, and return it."""
-        self._doubts = list(dict.fromkeys(self._doubts + fleet.reuse._doubts))
-        fleet.reuse = self
-        return fleet
+    def doubt(self, note: str) -> None:
+        if note not in self._doubts:
+            self._doubts.append(note)
 
     def provenance(self) -> dict[str, Any]:
         times = [time for time in self._times.values() if time is not None]
@@ -98,12 +117,16 @@ def cached_map(
     code that `function` reaches, so `function` must draw its random numbers from a seed among them.
     """
     compute = compute or Compute.choose()
+    cache = Cache(compute, shared, _SCRATCH_OF_THIS_PROCESS)
     common = fingerprint(function, shared, compute.device.partition(":")[0])
     keys = [fingerprint(common, job) for job in jobs]
-    results = {position: found for position, key in enumerate(keys) if (found := recall(key)) is not None}
+    results = {position: found for position, key in enumerate(keys) if (found := cache.get(key)) is not None}
     missing = [position for position in range(len(jobs)) if position not in results]
-    finished = compute.map(function, shared, [jobs[position] for position in missing])
-    for done, result in progress(finished, description, len(missing)):
-        results[missing[done]] = {name: np.asarray(array) for name, array in result.items()}
-        remember(keys[missing[done]], results[missing[done]], f"Results of {description or 'a function'!r}")
+    finished = cache.run(function, [jobs[position] for position in missing])
+    for done, (result, dependencies) in progress(finished, description, len(missing)):
+        position = missing[done]
+        results[position] = {name: np.asarray(array) for name, array in result.items()}
+        cache.put(
+            keys[position], results[position], f"Results of {description or 'a function'!r}", dependencies
+        )
     return [results[position] for position in range(len(jobs))]

@@ -58,6 +58,12 @@ def _installed(file: str | None) -> bool:
     return not file.startswith(_PACKAGE) and (in_packages or file.startswith(_STANDARD_LIBRARY))
 
 
+def is_users_file(path: str) -> bool:
+    """Whether a file belongs neither to Python, nor to an installed package, nor to ulib."""
+    whole = str(Path(path).absolute())
+    return not (_installed(whole) or whole.startswith(_PACKAGE))
+
+
 def module_installed(name: str | None) -> bool:
     module = sys.modules.get(name or "builtins")
     return name != "__main__" and module is not None and _installed(getattr(module, "__file__", None))

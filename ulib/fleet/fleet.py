@@ -1,8 +1,7 @@
 """Many models trained alike, each once, and then unlearned by any number of methods."""
 
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,38 +9,42 @@ import numpy as np
 import torch
 from torch import nn
 
-from ulib.data.dataset import Dataset, as_inputs
+from ulib.data.dataset import Dataset
 from ulib.errors import UlibError
-from ulib.fleet.caching import Reuse, recall, remember, stored_at
+from ulib.fleet.caching import Cache, Reuse
 from ulib.fleet.compute import Compute
+from ulib.fleet.dependencies import Dependencies
 from ulib.fleet.fingerprint import Fingerprint, fingerprint
 from ulib.fleet.jobs import (
-    Context,
     Method,
     Query,
     Read,
-    Setup,
     Shadow,
+    StoresWeights,
     Train,
+    Trainer,
     clock,
+    initial_seeds,
     train_originals,
     unlearn_and_read,
 )
-from ulib.fleet.outputs import read_classifier
-from ulib.fleet.rehearsal import Rehearsal, sample, training_key
-from ulib.fleet.seeds import derive_seed, seeded
-from ulib.fleet.stack import stack_size
-from ulib.fleet.store import Arrays
-from ulib.fleet.training import Recipe
+from ulib.fleet.networks import NetworkTrainer
+from ulib.fleet.readings import Readings, under
+from ulib.fleet.rehearsal import training_key
+from ulib.fleet.store import Arrays, Scratch
 from ulib.report import progress
+
+Rows = Sequence[int] | np.ndarray
+_Rounds = list[Readings]  # after each request in turn
+_Place = tuple[int, int]  # the positions of a shadow and of a method
 
 
 class _Job(NamedTuple):
     """Shadows that run as one stack. Without a query they are trained; with one, unlearned and read."""
 
     shadows: Sequence[Shadow]
-    states: Sequence[Arrays] = ()
-    method: Method | None = None
+    weights: Sequence[Arrays] = ()
+    methods: Sequence[Method | None] = ()
     query: Query | None = None
 
 
@@ -55,6 +58,7 @@ class Fleet:
         stack: How many models run as one computation; by default, as many as suit the model and device.
         cache_key: Plain data that changes when training does in a way that only you know of. The key of the
             stored models already covers the data, the model, the code, and a brief rehearsal of `train`.
+        private: Rows that someone asked to have deleted. A model that trains on one is never stored.
 
     Attributes:
         reuse: Its `notes()` say how many stored models were reused and from when, and why any are not kept.
@@ -66,146 +70,263 @@ class Fleet:
         model_factory: Callable[[], nn.Module],
         train: Train,
         *,
-        validation: Sequence[int] | np.ndarray = (),
+        validation: Rows = (),
         batch_size: int = 128,
         augment: bool = False,
         stack: int | None = None,
         compute: Compute | None = None,
         cache_key: Any = None,
+        private: Rows = (),
     ) -> None:
-        if batch_size < 1:
-            raise UlibError(f"batch_size must be at least 1, not {batch_size}.")
-        if augment and data.x.ndim != 4:
-            raise UlibError(f"augment shifts and flips images, which {data.name} does not hold. Turn it off.")
-        with seeded(derive_seed(0)):
-            model = None if isinstance(model_factory, nn.Module) else model_factory()
-        if not isinstance(model, nn.Module):
-            raise UlibError(
-                "The model factory must be a function that builds a fresh nn.Module, as in `lambda: Net()`."
-            )
-        self.data, self.validation = data, np.asarray(validation, dtype=np.int64)
-        self.compute = compute or Compute.choose()
-        device = torch.device(self.compute.device)
-        if device.type == "mps" and torch.float64 in {data.x.dtype, *(w.dtype for w in model.parameters())}:
-            raise UlibError("mps has no float64. Make the model and its inputs float32, or choose the cpu.")
-        batch_bytes = 4 * batch_size * data.x[0].numel()
-        self.stack = stack or stack_size(model, batch_bytes, device, self.compute.memory)
-        self._setup = Setup(data, model_factory, train, batch_size, augment, self.compute.device)
-        # The factory counts by the model it makes, so one that loads weights from a file is keyed by them.
-        settings = batch_size, augment, device.type, self.compute.bfloat16
-        parts = train_originals, Setup, data, model, train, *settings
-        rehearsal = None
-        if not _all_ours(model, train):
-            classes = len(data.classes) if data.y.ndim == 1 else 0
-            rows = sample(data, self.validation, int(np.clip(classes, 64, 256)))
-            rehearsal = Rehearsal(_rehearse, rows, sum(weight.numel() for weight in model.parameters()))
-        self._key, doubt = training_key(parts, cache_key, rehearsal, self._setup, self.compute)
-        self._what = f"{type(model).__name__} on {data.name} ({self._key.digest[:6]})"
-        self.reuse = Reuse(doubt)
+        compute = compute or Compute.choose()
+        trainer = NetworkTrainer(data, model_factory, train, batch_size, augment, compute.device)
+        self._start(trainer, compute, Reuse(), validation, stack, cache_key, private)
+
+    @classmethod
+    def of(
+        cls,
+        trainer: Trainer,
+        compute: Compute,
+        reuse: Reuse,
+        *,
+        validation: Rows = (),
+        stack: int | None = None,
+        cache_key: Any = None,
+        private: Rows = (),
+    ) -> "Fleet":
+        """A fleet of any kind of model, as `Task.fleet` makes it. Of other models than networks, it stores
+        only readings, so each call of `read` trains the originals that it needs."""
+        fleet = cls.__new__(cls)
+        fleet._start(trainer, compute, reuse, validation, stack, cache_key, private)
+        return fleet
+
+    def _start(
+        self,
+        trainer: Trainer,
+        compute: Compute,
+        reuse: Reuse,
+        validation: Rows,
+        stack: int | None,
+        cache_key: Any,
+        private: Rows,
+    ) -> None:
+        self.data, self.compute, self.reuse = trainer.data, compute, reuse
+        self.validation = np.asarray(validation, dtype=np.int64)
+        self._trainer, self._private = trainer, np.asarray(private, dtype=np.int64)
+        self._stores_weights = isinstance(trainer, StoresWeights)
+        self._cache = Cache(compute, trainer, Scratch())
+        identity = trainer.identify(self.validation, compute)
+        parts = train_originals, identity.parts
+        self._key, self._dependencies, doubt = training_key(parts, cache_key, identity.rehearsal, self._cache)
+        if doubt:
+            reuse.doubt(doubt)
+        self.stack = stack or identity.stack_size
+        self._what = f"{identity.name} on {self.data.name} ({self._key.digest[:6]})"
 
     def train(self, shadows: Sequence[Shadow]) -> None:
         """Train and store the originals that are not in the store yet."""
+        if not self._stores_weights:
+            return
         keys = [self._original_key(shadow) for shadow in shadows]
-        for key in keys:
-            self.reuse.met(key, key)
-        missing = [s for s, key in enumerate(keys) if stored_at(key) is None]
-        stacks = self._stacks(shadows, missing, None)
-        jobs = [_Job([shadows[s] for s in stack]) for stack in stacks]
-        for done, states in progress(self.compute.map(_work, self._setup, jobs), "Training", len(jobs)):
-            for s, state in zip(stacks[done], states, strict=True):
-                remember(keys[s], state, f"Models: {self._what}")
-                self.reuse.made(keys[s])
+        entries = [self._cache.entry(key) for key in keys]
+        for key, entry in zip(keys, entries, strict=True):
+            self.reuse.met(key, entry)
+        # Shadows that differ only in their requests share one original.
+        missing = sorted({keys.index(key) for key, entry in zip(keys, entries, strict=True) if not entry})
+        stacks = _stacks(shadows, missing, self._stack_for(None))
+        jobs = [_Job([shadows[position] for position in stack]) for stack in stacks]
+        for done, (weights, dependencies) in progress(self._cache.run(_work, jobs), "Training", len(jobs)):
+            for position, arrays in zip(stacks[done], weights, strict=True):
+                what = f"Models: {self._what}"
+                self._cache.put(keys[position], arrays, what, self._dependencies | dependencies)
+                self.reuse.made(keys[position])
 
     def model(self, shadow: Shadow) -> nn.Module:
-        """This shadow's original, in evaluation mode."""
-        here = replace(self._setup, device=self.compute.local_device)
-        return here.original([shadow], [self._state(shadow)]).eval()
+        """This shadow's original network, in evaluation mode."""
+        if not isinstance(self._trainer, NetworkTrainer):
+            raise UlibError("Only networks are stored. Use this fleet's `read`.")
+        here = replace(self._trainer, device=self.compute.local_device)
+        return here.build(initial_seeds([shadow]), [self._weights(shadow)]).eval()
 
-    def observe(
+    def read(
         self,
         shadows: Sequence[Shadow],
         methods: Sequence[Method | None],
         rows: np.ndarray,
-        read: Read = read_classifier,
-    ) -> list[Arrays]:
-        """For each method, `read(outputs, y)` on `rows` after each request: `[shadows, requests, rows, ...]`.
+        *,
+        viewed: int = 0,
+        read: Read | None = None,
+        parts: bool = False,
+    ) -> list[Readings]:
+        """For each method, the shadows' readings of `rows` once all their requests have been served.
 
-        A method also gives `seconds` and whatever it recorded, `[shadows, requests]`. In place of a method,
-        None reads the originals, as if after one request.
+        Args:
+            methods: None stands for the originals.
+            viewed: The first this many rows get the task's views too.
+            read: For networks, `read(outputs, y)` gives each example's `signal` and `correct`.
+            parts: Read what each model holds, too.
         """
-        query = Query(np.asarray(rows), read, self.validation)
-        results: dict[tuple[int, int], Arrays] = {}
-        keys: dict[tuple[int, int], Fingerprint] = {}
-        work: list[tuple[int, list[int]]] = []
-        for m, method in enumerate(methods):
-            if method is None or method.builtin:
-                common = self._method_key(method, query)
-                for s, shadow in enumerate(shadows):
-                    keys[m, s] = fingerprint(common, original := self._original_key(shadow), shadow.requests)
-                    self.reuse.met(original, original)
-                    if method is not None and method.name != "identity":
-                        self.reuse.met((original, method.name, method.stream), keys[m, s])
-                    if (found := recall(keys[m, s])) is not None:
-                        results[m, s] = found
-            missing = [s for s in range(len(shadows)) if (m, s) not in results]
-            work += [(m, stack) for stack in self._stacks(shadows, missing, method)]
-        self.train([shadows[s] for s in sorted({s for _, members in work for s in members})])
+        results = []
+        for rounds in self.read_rounds(shadows, methods, rows, viewed=viewed, read=read, parts=parts):
+            measures = dict(rounds[-1].measures)
+            if "seconds" in measures:
+                measures["seconds"] = np.sum([one.measures["seconds"] for one in rounds], axis=0)
+            results.append(replace(rounds[-1], measures=measures))
+        return results
 
-        def job(m: int, members: list[int]) -> _Job:
+    def read_rounds(
+        self,
+        shadows: Sequence[Shadow],
+        methods: Sequence[Method | None],
+        rows: np.ndarray,
+        *,
+        viewed: int = 0,
+        read: Read | None = None,
+        parts: bool = False,
+    ) -> list[list[Readings]]:
+        """As `read`, with each method's readings after each request in turn."""
+        query = Query(np.asarray(rows), self.validation, viewed, read, parts)
+        keys = self._reading_keys(shadows, methods, query)
+        found: dict[_Place, _Rounds] = {}
+        for (s, m), key in keys.items():
+            self._count_reuse(shadows[s], methods[m], key)
+            if (stored := self._cache.get(key)) is not None:
+                found[s, m] = _unpacked(stored)
+
+        work = self._plan(shadows, methods, query, found)
+        needed = sorted({s for members, _ in work for s in members})
+        self.train([shadows[s] for s in needed])
+
+        def job(members: list[int], applied: list[int]) -> _Job:
             chosen = [shadows[s] for s in members]
-            return _Job(chosen, [self._state(shadow) for shadow in chosen], methods[m], query)
+            weights = [self._weights(shadow) for shadow in chosen] if self._stores_weights else []
+            return _Job(chosen, weights, [methods[m] for m in applied], query)
 
-        finished = self.compute.map(_work, self._setup, _Lazy(job, work))
-        for done, readings in progress(finished, "Unlearning" if any(methods) else "Querying", len(work)):
-            m, members = work[done]
-            for s, reading in zip(members, readings, strict=True):
-                results[m, s] = reading
-                if (m, s) in keys:
-                    remember(keys[m, s], reading, f"Readings: {self._what}")
-        return [gather([results[m, s] for s in range(len(shadows))]) for m in range(len(methods))]
+        finished = self._cache.run(_work, _Lazy(job, work))
+        description = "Unlearning" if any(methods) else "Querying" if self._stores_weights else "Training"
+        for done, (results, dependencies) in progress(finished, description, len(work)):
+            members, applied = work[done]
+            for s, of_shadow in zip(members, results, strict=True):
+                if not self._stores_weights:
+                    self.reuse.made(self._original_key(shadows[s]))
+                for m, rounds in zip(applied, of_shadow, strict=True):
+                    found[s, m] = rounds
+                    if (s, m) in keys:
+                        self._store_readings(keys[s, m], rounds, shadows[s], dependencies)
+
+        by_method = [[found[s, m] for s in range(len(shadows))] for m in range(len(methods))]
+        return [[Readings.join(after) for after in zip(*each, strict=True)] for each in by_method]
 
     def estimate_seconds(self, shadow: Shadow, method: Method | None = None) -> float:
         """Roughly what one model costs to train, or to unlearn by `method`, timed on a part of its rows."""
         rows = len(shadow.remaining(0))
-        share = min(1, max(2 * self._setup.batch_size, min(rows / 8, 512)) / rows)
+        two_batches = 2 * self._trainer.batch_size if isinstance(self._trainer, NetworkTrainer) else 128
+        share = min(1, max(two_batches, min(rows / 8, 512)) / rows)
 
         def cut(whole: np.ndarray) -> np.ndarray:
             return whole[: max(2, round(share * len(whole)))]
 
         part = Shadow(shadow.seed, cut(shadow.retain), tuple(map(cut, shadow.requests[:1])))
-        query = Query(part.retain[:2], _nothing, cut(self.validation))
-        key = fingerprint(self._key, self._method_key(method, query), part, "seconds")
-        if (timed := recall(key)) is None:
-            job = _Job([part] * min(self._stack_for(method), 8), (), method, query if method else None)
-            timed = next(self.compute.map(_timed, self._setup, [job]))[1]
+        query = Query(part.retain[:2], cut(self.validation), read=_nothing)
+        key = fingerprint(self._key, _method_key(method, query), part, "seconds")
+        if (timed := self._cache.get(key)) is None:
+            only_trains = method is None and self._stores_weights
+            job = _Job([part] * min(self._stack_for(method), 8), (), [method], None if only_trains else query)
+            [(_, timed)] = self.compute.map(_timed, self._trainer, [job])
             if method is None or method.builtin:
-                remember(key, timed, "Timings")
+                self._cache.put(key, timed, "Timings", {})
         return float(timed["seconds"]) * rows / len(part.remaining(0))
 
-    def _stack_for(self, method: Method | None) -> int:
-        # Only a recipe is known to suit a stack, and to leave the layers as they were.
-        stacks, train = method is None or (method.builtin and method.stacks), self._setup.train
-        return self.stack if stacks and isinstance(train, Recipe) and train.stacks else 1
+    def _plan(
+        self,
+        shadows: Sequence[Shadow],
+        methods: Sequence[Method | None],
+        query: Query,
+        found: Iterable[_Place],
+    ) -> list[tuple[list[int], list[int]]]:
+        """The positions of each job's shadows and methods, for all that has not been `found`."""
+        due = {(s, m) for s in range(len(shadows)) for m in range(len(methods))}.difference(found)
+        if not self._stores_weights:  # one job trains an original, and applies every method to it
+            sharing = defaultdict(list)
+            for s in sorted({s for s, _ in due}):
+                sharing[self._original_key(shadows[s])].append(s)
+            return [(same, sorted({m for s, m in due if s in same})) for same in sharing.values()]
+        work = []
+        for m, method in enumerate(methods):
+            size = 1 if query.viewed or query.parts else self._stack_for(method)
+            missing = sorted(s for s, at in due if at == m)
+            work += [(stack, [m]) for stack in _stacks(shadows, missing, size)]
+        return work
 
-    def _method_key(self, method: Method | None, query: Query) -> Fingerprint:
-        what = method and (method.function, sorted(method.settings.items()), method.stream)
-        return fingerprint(unlearn_and_read, what, query)
+    def _stack_for(self, method: Method | None) -> int:
+        trainer_stacks = isinstance(self._trainer, NetworkTrainer) and self._trainer.stacks
+        method_stacks = method is None or (method.builtin and method.stacks)
+        return self.stack if trainer_stacks and method_stacks else 1
 
     def _original_key(self, shadow: Shadow) -> Fingerprint:
-        return fingerprint(self._key, int(shadow.seed), shadow.remaining(0))
+        """It is not durable if the shadow trains on a private row, and then neither are its readings."""
+        key = fingerprint(self._key, int(shadow.seed), shadow.remaining(0))
+        return key._replace(durable=False) if np.isin(shadow.remaining(0), self._private).any() else key
 
-    def _state(self, shadow: Shadow) -> Arrays:
-        self.reuse.met(key := self._original_key(shadow), key)
-        while (state := recall(key)) is None:
+    def _reading_keys(
+        self, shadows: Sequence[Shadow], methods: Sequence[Method | None], query: Query
+    ) -> dict[_Place, Fingerprint]:
+        """A user's method has none, so it runs anew each time."""
+        originals = [self._original_key(shadow) for shadow in shadows]
+        reader = self._trainer.reader
+        keys = {}
+        for m, method in enumerate(methods):
+            if method is None or method.builtin:
+                common = fingerprint(_method_key(method, query), reader)
+                for s, shadow in enumerate(shadows):
+                    keys[s, m] = fingerprint(common, originals[s], shadow.requests)
+        return keys
+
+    def _count_reuse(self, shadow: Shadow, method: Method | None, readings: Fingerprint) -> None:
+        original = self._original_key(shadow)
+        if self._stores_weights:
+            self.reuse.met(original, self._cache.entry(original))
+        is_original = method is None or method.name == "identity"
+        model: Hashable = (
+            original if is_original or method is None else (original, method.name, method.stream)
+        )
+        self.reuse.met(model, self._cache.entry(readings))
+
+    def _store_readings(self, key: Fingerprint, rounds: _Rounds, shadow: Shadow, read: Dependencies) -> None:
+        """Readings go stale with the original that they came from."""
+        original = self._cache.entry(self._original_key(shadow))
+        inherited = original.dependencies if original else self._dependencies
+        self._cache.put(key, _packed(rounds), f"Readings: {self._what}", {**read, **inherited})
+
+    def _weights(self, shadow: Shadow) -> Arrays:
+        key = self._original_key(shadow)
+        self.reuse.met(key, self._cache.entry(key))
+        while (weights := self._cache.get(key)) is None:  # again if the entry proves to be damaged
             self.train([shadow])
-        return state
+        return weights
 
-    def _stacks(self, shadows: Sequence[Shadow], chosen: list[int], method: Method | None) -> list[list[int]]:
-        """The `chosen` positions, in groups that can share batches, which takes equal numbers of rows."""
-        alike, size = defaultdict(list), self._stack_for(method)
-        for s in chosen:
-            alike[len(shadows[s].retain), *map(len, shadows[s].requests)].append(s)
-        return [same[start : start + size] for same in alike.values() for start in range(0, len(same), size)]
+
+def _method_key(method: Method | None, query: Query) -> Fingerprint:
+    what = method and (method.function, sorted(method.settings.items()), method.stream)
+    return fingerprint(unlearn_and_read, what, query)
+
+
+def _stacks(shadows: Sequence[Shadow], chosen: list[int], size: int) -> list[list[int]]:
+    """The `chosen` positions, in groups that can share batches, which takes equal numbers of rows."""
+    alike = defaultdict(list)
+    for position in chosen:
+        alike[len(shadows[position].retain), *map(len, shadows[position].requests)].append(position)
+    return [same[start : start + size] for same in alike.values() for start in range(0, len(same), size)]
+
+
+def _packed(rounds: _Rounds) -> Arrays:
+    each = enumerate(readings.to_arrays() for readings in rounds)
+    return {f"{number}/{name}": array for number, arrays in each for name, array in arrays.items()}
+
+
+def _unpacked(arrays: Arrays) -> _Rounds:
+    count = len({name.partition("/")[0] for name in arrays})
+    return [Readings.from_arrays(under(str(number), arrays)) for number in range(count)]
 
 
 class _Lazy(Sequence[_Job]):
@@ -221,77 +342,48 @@ class _Lazy(Sequence[_Job]):
         return self.make(*self.arguments[position])
 
 
-def _all_ours(model: nn.Module, train: Train) -> bool:
-    """Whether the hash of the code tells all, so that no rehearsal is needed."""
-    layers = list(model.modules())
-    known = all(type(one).__module__.startswith(("ulib.", "torch.", "transformers.")) for one in layers)
-    hooked = any(one._forward_hooks or one._forward_pre_hooks for one in layers)
-    return type(train).__module__.startswith("ulib.") and known and not hooked
-
-
-def _rehearse(setup: Setup, rows: np.ndarray) -> Any:
-    """The weights and some outputs after all of `train`, with four small batches to an epoch."""
-    setup = replace(setup, batch_size=min(setup.batch_size, -(-len(rows) // 4))).resident()
-    model, loader = setup.build([0]), setup.loader([rows], [0])
-
-    def weights(of: nn.Module) -> Fingerprint:
-        return fingerprint([weight.detach() for weight in list(of.parameters()) or of.buffers()])
-
-    before = weights(model)
-    with seeded(0):
-        model = Context(setup, [0]).train(model, loader).to(setup.device).eval()
-        if not all(weight.isfinite().all() for weight in model.parameters()):
-            raise FloatingPointError("the weights are no longer finite")
-        with torch.no_grad():
-            outputs = model(next(iter(loader.in_order()))[0])
-    return None if weights(model) == before else (dict(model.state_dict()), outputs)
-
-
-def _work(setup: Setup, job: _Job) -> list[Arrays]:
-    """Do a job, in halves if the stack does not fit the device's memory."""
+def _work(trainer: Trainer, job: _Job) -> list[Any]:
+    """For each shadow, its weights or its `_Rounds` by each method. A stack that does not fit is halved."""
     try:
         if job.query is None:
-            return train_originals(setup, job.shadows)
-        return unlearn_and_read(setup, job.shadows, job.states, job.method, job.query)
+            return train_originals(trainer, job.shadows)
+        results = unlearn_and_read(trainer, job.shadows, job.weights, job.methods, job.query)
+        positions = range(len(job.shadows))
+        return [[[after.take([s]) for after in rounds] for rounds in results] for s in positions]
+    except ValueError as error:
+        if "Expected more than 1 value per channel" not in str(error):
+            raise
+        raise UlibError(
+            "Batch norm cannot train on a batch of one example, and got one. If the request is that small, "
+            "name more examples to forget: each model forgets about half of them. Otherwise raise batch_size."
+        ) from error
     except RuntimeError as error:
-        if not isinstance(error, torch.OutOfMemoryError) and "MPS backend out of memory" not in str(error):
-            _explain_types(error, setup)
+        if not _is_out_of_memory(error):
             raise
         if len(job.shadows) == 1:
-            own = job.method is not None and "batch_size" in job.method.all_settings()
+            owners = [one.name for one in job.methods if one and "batch_size" in one.all_settings()]
+            also = f", which is also a setting of {owners[0]}" if owners else ""
             raise UlibError(
-                f"One model does not fit in the memory of {setup.device}. Lower batch_size"
-                + (f", which is also a setting of {job.method.name}." if job.method and own else ".")
+                f"One model does not fit in the memory of {trainer.device}. Lower batch_size{also}."
             ) from error
-    (torch.mps if setup.device == "mps" else torch.cuda).empty_cache()
+    (torch.mps if trainer.device == "mps" else torch.cuda).empty_cache()
     halves = slice(len(job.shadows) // 2), slice(len(job.shadows) // 2, None)
-    parts = [job._replace(shadows=job.shadows[half], states=job.states[half]) for half in halves]
-    return [result for part in parts for result in _work(setup, part)]
+    parts = [job._replace(shadows=job.shadows[half], weights=job.weights[half]) for half in halves]
+    return [result for part in parts for result in _work(trainer, part)]
 
 
-def _explain_types(error: RuntimeError, setup: Setup) -> None:
-    """PyTorch speaks of Double and Float, and of neither the data nor the model."""
-    if not re.search(r"dtype|scalar type|Input type", str(error)):
-        return
-    inputs = as_inputs(setup.data.x[:1]).dtype
-    weights = next((weight.dtype for weight in setup.factory().parameters()), inputs)
-    if inputs.is_floating_point and inputs != weights:
-        raise UlibError(
-            f"The inputs of {setup.data.name} are {inputs}, and the model's weights {weights}. Convert one "
-            "to the other's type."
-        ) from error
+def _is_out_of_memory(error: RuntimeError) -> bool:
+    """Only CUDA has an exception of its own for this."""
+    phrases = ("MPS backend out of memory", "DefaultCPUAllocator")
+    return isinstance(error, torch.OutOfMemoryError) or any(phrase in str(error) for phrase in phrases)
 
 
-def _timed(setup: Setup, job: _Job) -> Arrays:
+def _timed(trainer: Trainer, job: _Job) -> Arrays:
     torch.optim.SGD([torch.zeros(1)])  # the first optimiser imports for seconds
-    start = clock(setup.device)
-    _work(setup, job)
-    return {"seconds": np.array((clock(setup.device) - start) / len(job.shadows))}
+    start = clock(trainer.device)
+    _work(trainer, job)
+    return {"seconds": np.array((clock(trainer.device) - start) / len(job.shadows))}
 
 
 def _nothing(outputs: Any, y: torch.Tensor) -> dict[str, torch.Tensor]:
-    return {"y": y}
-
-
-def gather(results: Sequence[Arrays]) -> Arrays:
-    return {name: np.stack([result[name] for result in results]) for name in results[0]}
+    return {"signal": y, "correct": y}

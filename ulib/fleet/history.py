@@ -7,10 +7,9 @@ import numpy as np
 from torch import Tensor, nn
 
 from ulib.fleet.caching import cached_map
-from ulib.fleet.fleet import Fleet, gather
-from ulib.fleet.jobs import Context, Query, Setup, Shadow, Train, _read
+from ulib.fleet.fleet import Fleet
+from ulib.fleet.jobs import Context, Query, Shadow, Train, Trainer, initial_seeds
 from ulib.fleet.loader import Loader
-from ulib.fleet.outputs import read_classifier
 from ulib.fleet.seeds import seeded
 from ulib.fleet.store import Arrays
 from ulib.fleet.weights import modes_kept
@@ -21,20 +20,23 @@ T = TypeVar("T")
 def confidence_by_epoch(fleet: Fleet, shadow: Shadow, rows: np.ndarray) -> np.ndarray:
     """The logit confidence on `rows` after each pass over the training loader: `[epochs, rows]`."""
     jobs = [(shadow, rows, fleet._key)]
-    return cached_map(_watch, fleet._setup, jobs, description="Training", compute=fleet.compute)[0]["signal"]
+    return cached_map(_watch, fleet._trainer, jobs, description="Training", compute=fleet.compute)[0][
+        "signal"
+    ]
 
 
-def _watch(setup: Setup, job: tuple[Shadow, np.ndarray, object]) -> Arrays:
-    (shadow, rows, _), setup = job, setup.resident()
-    query = Query(rows, read_classifier, rows[:0])
+def _watch(trainer: Trainer, job: tuple[Shadow, np.ndarray, object]) -> Arrays:
+    shadow, rows, _ = job
+    trainer = trainer.resident()
 
     def read(model: nn.Module) -> np.ndarray:
-        return _read(setup, model, [shadow], query)["signal"].numpy()
+        return trainer.read(model, Query(rows, rows[:0]), shadow.retain).signal
 
-    model, train = setup.original([shadow]), Context(setup, [shadow.seed]).train
+    model = trainer.build(initial_seeds([shadow]))
     with seeded(shadow.seed):
-        readings = _after_each_pass(train, model, setup.loader([shadow.remaining(0)], [shadow.seed]), read)
-    return {"signal": np.concatenate(readings)}
+        loader = trainer.examples([shadow.remaining(0)], [shadow.seed])
+        signals = _after_each_pass(Context(trainer, [shadow.seed]).train, model, loader, read)
+    return {"signal": np.concatenate(signals)}
 
 
 def weights_by_epoch(train: Train, model: nn.Module, loader: Loader) -> Arrays:
@@ -43,7 +45,8 @@ def weights_by_epoch(train: Train, model: nn.Module, loader: Loader) -> Arrays:
     def copied(model: nn.Module) -> Arrays:
         return {name: value.cpu().numpy().copy() for name, value in model.state_dict().items()}
 
-    return gather(_after_each_pass(train, model, loader, copied))
+    states = _after_each_pass(train, model, loader, copied)
+    return {name: np.stack([state[name] for state in states]) for name in states[0]}
 
 
 def _after_each_pass(

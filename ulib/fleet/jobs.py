@@ -1,10 +1,11 @@
-"""What a worker does: train originals, or unlearn from them and read the result."""
+"""What a worker does: train originals, unlearn from them, and read the result."""
 
+import copy
 import inspect
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
 import torch
@@ -12,18 +13,20 @@ from torch import Tensor, nn
 
 from ulib.data.dataset import Dataset
 from ulib.errors import UlibError
+from ulib.fleet.compute import Compute
 from ulib.fleet.loader import Loader
-from ulib.fleet.outputs import Logits, output_tensor, plain, read_classifier, read_posteriors
+from ulib.fleet.outputs import Logits, plain
+from ulib.fleet.parts import parts_of
+from ulib.fleet.readings import Readings
+from ulib.fleet.rehearsal import Rehearsal
 from ulib.fleet.seeds import derive_seed, seeded
-from ulib.fleet.stack import Stack
 from ulib.fleet.store import Arrays
-from ulib.fleet.training import Recipe
-from ulib.fleet.weights import load_weights
-from ulib.kernels.device import without_tf32
 
 Train = Callable[[nn.Module, Any], nn.Module | None]
 Read = Callable[[Tensor, Tensor], Mapping[str, Tensor]]
-_INITIAL, _TRAINING, _UNLEARNING, _FRESH = range(4)
+Model = TypeVar("Model")
+Examples = TypeVar("Examples")
+_INITIAL, _TRAINING, _UNLEARNING, _FRESH = range(4)  # streams of random numbers
 
 
 class Shadow(NamedTuple):
@@ -70,47 +73,75 @@ class Method:
         if self.builtin and isinstance(forget, Loader) and forget.labels.ndim == 2:
             model = Logits(model, forget.first_inputs())
         result = self.function(model, retain, forget, validation, **self.settings, **extra)
-        return plain(_returned(result, model, self.name))
+        return plain(returned(result, model, self.name))
 
 
-@dataclass(frozen=True)
-class Setup:
-    """All that the shadows of a fleet have in common."""
+class Query(NamedTuple):
+    """The rows to ask each model about, and the validation rows of the unlearning methods.
 
-    data: Dataset
-    factory: Callable[[], nn.Module]
-    train: Train
-    batch_size: int
-    augment: bool
-    device: str
+    The first `viewed` rows get the views too. `read` takes the place of a network's usual reading. With
+    `parts`, what each model holds is read as well.
+    """
 
-    def resident(self) -> "Setup":
-        x, y = self.data.x.to(self.device), self.data.y.to(self.device)
-        return replace(self, data=replace(self.data, x=x, y=y))
+    rows: np.ndarray
+    validation: np.ndarray
+    viewed: int = 0
+    read: Read | None = None
+    parts: bool = False
 
-    def build(self, seeds: Sequence[int], states: Sequence[Arrays] = ()) -> nn.Module:
-        """A model for each seed, fresh or with stored weights; several come as one stack."""
-        models = []
-        for position, seed in enumerate(seeds):
-            with seeded(seed):
-                models.append(self.factory())
-            if states:
-                weights = {name: torch.from_numpy(array) for name, array in states[position].items()}
-                load_weights(models[-1], weights)
-        return (Stack(models) if len(models) > 1 else models[0]).to(self.device)
 
-    def original(self, shadows: Sequence[Shadow], states: Sequence[Arrays] = ()) -> nn.Module:
-        return self.build([derive_seed(shadow.seed, _INITIAL) for shadow in shadows], states)
+class Trainer(Protocol[Model, Examples]):
+    """All that a fleet asks of a kind of model.
 
-    def loader(self, rows: Sequence[np.ndarray], seeds: Sequence[int], training: bool = True) -> Loader:
-        return Loader.over(
-            self.data,
-            np.stack(rows),
-            batch_size=self.batch_size,
-            seed=seeds,
-            shuffle=training,
-            augment=self.augment and training,
-        )
+    Given several seeds, `build` returns a stack, which is several models that run as one. Only a trainer
+    whose `stack_size` is above 1 is asked for one.
+    """
+
+    @property
+    def data(self) -> Dataset: ...
+
+    @property
+    def device(self) -> str: ...
+
+    def identify(self, validation: np.ndarray, compute: Compute) -> "Identity":
+        """What decides how a model comes out, besides its seed and its rows."""
+
+    @property
+    def reader(self) -> Any:
+        """What decides how a model is read, besides the query."""
+
+    def resident(self) -> Self:
+        """This trainer with its data on the device."""
+
+    def build(self, seeds: Sequence[int]) -> Model:
+        """An untrained model."""
+
+    def examples(self, rows: Sequence[np.ndarray], seeds: Sequence[int], training: bool = True) -> Examples:
+        """Each model's rows, in the form that `fit` and an unlearning function receive."""
+
+    def fit(self, model: Model, examples: Examples, seed: int) -> Model: ...
+
+    def read(self, model: Model, query: Query, retained: np.ndarray) -> Readings:
+        """`retained` are rows that the model may know, from which a view can learn."""
+
+
+@runtime_checkable
+class StoresWeights(Protocol):
+    """A trainer whose models can be kept as plain arrays. Any other's would have to be pickled."""
+
+    def weights(self, trained: Any, given: Any, seeds: Sequence[int], examples: Any) -> list[Arrays]:
+        """Of each model in `trained`, which `fit` made of `given`, which `build` made of `seeds`."""
+
+    def build(self, seeds: Sequence[int], weights: Sequence[Arrays] = ()) -> Any: ...
+
+
+class Identity(NamedTuple):
+    """A trainer's `name` for `ulib cache`, the `parts` of its key, and its rehearsal if it needs one."""
+
+    name: str
+    parts: tuple[Any, ...]
+    rehearsal: Rehearsal | None
+    stack_size: int = 1
 
 
 class Context:
@@ -122,19 +153,22 @@ class Context:
         classes: The number of classes.
     """
 
-    def __init__(self, setup: Setup, seeds: Sequence[int]) -> None:
-        self._setup, self._seeds, self._built = setup, seeds, 0
-        self._records: dict[str, Tensor] = {}
-        self.seed, self.device, self.classes = seeds[0], torch.device(setup.device), len(setup.data.classes)
+    def __init__(self, trainer: Trainer, seeds: Sequence[int]) -> None:
+        self.seed = seeds[0]
+        self.device = torch.device(trainer.device)
+        self.classes = len(trainer.data.classes)
+        self._trainer, self._seeds = trainer, seeds
+        self._built = 0
+        self._records: Arrays = {}
 
-    def fresh_model(self) -> nn.Module:
+    def fresh_model(self) -> Any:
         """An untrained model, with a seed of its own."""
         self._built += 1
-        return self._setup.build([derive_seed(seed, _FRESH, self._built) for seed in self._seeds])
+        return self._trainer.build([derive_seed(seed, _FRESH, self._built) for seed in self._seeds])
 
-    def train(self, model: nn.Module, loader: Loader) -> nn.Module:
-        """Train as the original was trained."""
-        return _returned(self._setup.train(plain(model), loader), model, "train")
+    def train(self, model: Model, loader: Any) -> Model:
+        """Train as the original was trained, on examples in the form in which the function received them."""
+        return self._trainer.fit(model, loader, derive_seed(self.seed, self._built) % 2**31)
 
     def loader(self, loader: Loader, batch_size: int) -> Loader:
         """The examples of `loader` in batches of another size."""
@@ -142,101 +176,81 @@ class Context:
 
     def record(self, name: str, value: Tensor | float) -> None:
         """Keep a number beside this model's result, such as the share of weights that were changed."""
-        self._records[name] = torch.as_tensor(value).detach().cpu().float().expand(len(self._seeds))
+        self._records[name] = torch.as_tensor(value).detach().cpu().float().expand(len(self._seeds)).numpy()
 
 
-class Query(NamedTuple):
-    """The rows to ask each model about, what to read from its outputs, and the methods' validation rows."""
-
-    rows: np.ndarray
-    read: Read
-    validation: np.ndarray
+def initial_seeds(shadows: Sequence[Shadow]) -> list[int]:
+    return [derive_seed(shadow.seed, _INITIAL) for shadow in shadows]
 
 
-def train_originals(setup: Setup, shadows: Sequence[Shadow]) -> list[Arrays]:
-    """The trained weights of each shadow. Frozen and tied ones are left out: the factory makes them again."""
-    setup = setup.resident()
-    seeds = [derive_seed(shadow.seed, _TRAINING) for shadow in shadows]
-    model = setup.original(shadows)
-    weights = dict(model.named_parameters(remove_duplicate=False))
-    frozen = {name for name, weight in weights.items() if not weight.requires_grad}
-    owners: dict[int, str] = {}
-    ties = {name: owners.setdefault(id(weight), name) for name, weight in weights.items()}
-    with seeded(seeds[0]):
-        loader = setup.loader([shadow.remaining(0) for shadow in shadows], seeds)
-        trained = Context(setup, seeds).train(model, loader)
-    if isinstance(trained, Stack):
-        state = trained.state_dict()
-        state = {name.removeprefix("body."): t for name, t in state.items() if name not in frozen}
-        return _per_model(state, len(shadows))
-    # A wrapper, as from torch.compile, Opacus or weight averaging, is stored as the model inside it.
-    inside = [one for one in trained.modules() if one is model]
-    inner = [*inside, *(one for one in trained.modules() if type(one) is type(model)), trained][0]
-    state = inner.state_dict()
-    state = {name: t for name, t in state.items() if isinstance(t, Tensor) and not t.is_quantized}
-    for name, owner in ties.items():
-        if name != owner and {name, owner} <= state.keys() and torch.equal(state[name], state[owner]):
-            del state[name]
-    unchanged = _unchanged(state, setup, shadows[0], frozen)
-    states = _per_model({name: t[None] for name, t in state.items() if name not in unchanged}, 1)
-    if not isinstance(setup.train, Recipe):
-        _check_restored(trained, lambda: setup.original(shadows, states), loader.in_order())
-    return states
-
-
-def _unchanged(after: Mapping[str, Tensor], setup: Setup, shadow: Shadow, frozen: set[str]) -> set[str]:
-    """A user's training may thaw a layer for a while, so look before leaving it out."""
-    before = setup.original([shadow]).state_dict() if frozen else {}
-    return {name for name in frozen & after.keys() if torch.equal(before[name].cpu(), after[name].cpu())}
-
-
-@torch.no_grad()
-def _check_restored(trained: nn.Module, restore: Callable[[], nn.Module], loader: Loader) -> None:
-    """Only weights are stored, so they must make the very model that `train` returned."""
-
-    def answers(model: nn.Module) -> Any:
-        with seeded(0):
-            outputs = model.to(loader.x.device).eval()(next(iter(loader))[0])
-        return output_tensor(outputs) if hasattr(outputs, "logits") else outputs
-
-    try:
-        torch.testing.assert_close(answers(restore()), answers(trained), rtol=1e-3, atol=1e-4, equal_nan=True)
-    except torch.OutOfMemoryError:
-        raise
-    except (AssertionError, AttributeError, RuntimeError) as error:
-        raise UlibError(
-            "The weights of the model that train returned, put into a fresh one, do not give its outputs, so "
-            "another model would be audited. train may prune, but not add, replace or quantise layers. Build "
-            "those in model_factory, and keep whatever is learnt, such as a temperature, in a parameter or a "
-            "buffer."
-        ) from error
+def train_originals(trainer: Trainer, shadows: Sequence[Shadow]) -> list[Arrays]:
+    """The trained weights of each shadow."""
+    trainer = trainer.resident()
+    assert isinstance(trainer, StoresWeights)
+    given = trainer.build(initial_seeds(shadows))
+    trained, examples = _trained(trainer, given, shadows)
+    return trainer.weights(trained, given, initial_seeds(shadows), examples)
 
 
 def unlearn_and_read(
-    setup: Setup, shadows: Sequence[Shadow], states: Sequence[Arrays], method: Method | None, query: Query
-) -> list[Arrays]:
-    """Each shadow's readings after each request, `[requests, rows, ...]`; with no method, before any."""
-    setup = setup.resident()
-    model = setup.original(shadows, states)
+    trainer: Trainer,
+    shadows: Sequence[Shadow],
+    weights: Sequence[Arrays],
+    methods: Sequence[Method | None],
+    query: Query,
+) -> list[list[Readings]]:
+    """For each method, the shadows' readings after each request. None stands for the originals.
+
+    The originals are built from their `weights` if the trainer stores any. Otherwise the shadows differ only
+    in their requests, and their one original is trained here.
+    """
+    trainer, seeds = trainer.resident(), initial_seeds(shadows)
+    if isinstance(trainer, StoresWeights):
+        return [_serve(trainer, trainer.build(seeds, weights), shadows, one, query) for one in methods]
+    original, _ = _trained(trainer, trainer.build(seeds[:1]), shadows[:1])
+    results = []
+    for method in methods:
+        each = [_serve(trainer, copy.deepcopy(original), [shadow], method, query) for shadow in shadows]
+        results.append([Readings.join(after) for after in zip(*each, strict=True)])
+    return results
+
+
+def _trained(trainer: Trainer, model: Any, shadows: Sequence[Shadow]) -> tuple[Any, Any]:
+    seeds = [derive_seed(shadow.seed, _TRAINING) for shadow in shadows]
+    with seeded(seeds[0]):
+        examples = trainer.examples([shadow.remaining(0) for shadow in shadows], seeds)
+        return Context(trainer, seeds).train(model, examples), examples
+
+
+def _serve(
+    trainer: Trainer, model: Any, shadows: Sequence[Shadow], method: Method | None, query: Query
+) -> list[Readings]:
     if method is None:
-        readings = _read(setup, model, shadows, query)
-        return _per_model({name: t[:, None] for name, t in readings.items()}, len(shadows))
+        with seeded(shadows[0].seed):
+            return [_read(trainer, model, shadows, query)]
     rounds = []
     for served in range(len(shadows[0].requests)):
         seeds = [derive_seed(shadow.seed, _UNLEARNING, method.stream, served) for shadow in shadows]
-        retain = setup.loader([s.remaining(served + 1) for s in shadows], [derive_seed(s, 0) for s in seeds])
-        forget = setup.loader([s.requests[served] for s in shadows], [derive_seed(s, 1) for s in seeds])
-        validation = setup.loader([query.validation] * len(shadows), seeds, training=False)
-        context = Context(setup, seeds)
+        kept = [shadow.remaining(served + 1) for shadow in shadows]
+        requests = [shadow.requests[served] for shadow in shadows]
+        retain = trainer.examples(kept, [derive_seed(seed, 0) for seed in seeds])
+        forget = trainer.examples(requests, [derive_seed(seed, 1) for seed in seeds])
+        validation = trainer.examples([query.validation] * len(shadows), seeds, training=False)
+        context = Context(trainer, seeds)
+        if isinstance(model, nn.Module):
+            model.train().zero_grad()
         with seeded(seeds[0]):
-            start = clock(setup.device)
-            model = method.apply(model.train(), retain, forget, validation, context=context)
-            seconds = torch.full((len(shadows),), (clock(setup.device) - start) / len(shadows))
-            model = model.to(setup.device)
-            rounds.append({**context._records, **_read(setup, model, shadows, query), "seconds": seconds})
-        model.zero_grad()
-    readings = {name: torch.stack([one[name] for one in rounds], 1) for name in rounds[0]}
-    return _per_model(readings, len(shadows))
+            start = clock(trainer.device)
+            model = method.apply(model, retain, forget, validation, context=context)
+            seconds = np.full(len(shadows), max(clock(trainer.device) - start, 0) / len(shadows))
+            readings = _read(trainer, model, shadows, query)
+        rounds.append(replace(readings, measures=context._records | {"seconds": seconds}))
+    return rounds
+
+
+def _read(trainer: Trainer, model: Any, shadows: Sequence[Shadow], query: Query) -> Readings:
+    readings = trainer.read(model, query, shadows[0].retain)
+    return replace(readings, parts=(parts_of(model),)) if query.parts else readings
 
 
 def clock(device: str) -> float:
@@ -247,36 +261,10 @@ def clock(device: str) -> float:
     return time.perf_counter()
 
 
-def _returned(result: Any, given: Any, name: str) -> Any:
+def returned(result: Any, given: Model, name: str) -> Model:
+    """The model that a user's function returned, or the one that it changed in place."""
     if isinstance(given, nn.Module) and not isinstance(result, nn.Module | None):
         raise UlibError(
             f"{name} returned a {type(result).__name__}. Return the model, or None if changed in place."
         )
     return given if result is None else result
-
-
-@torch.no_grad()
-@without_tf32()
-def _read(setup: Setup, model: nn.Module, shadows: Sequence[Shadow], query: Query) -> dict[str, Tensor]:
-    models, inspect_model = len(shadows), getattr(query.read, "inspect", None)
-    batches = setup.loader([query.rows] * models, [0] * models, training=False)
-    if getattr(query.read, "read", query.read) in (read_classifier, read_posteriors):
-        model = Logits(model, batches.first_inputs())
-    model.eval()
-    parts = [query.read(model(x), y) for x, y in batches]
-    readings = {
-        name: torch.cat([part[name].cpu().unflatten(0, (models, -1)) for part in parts], 1)
-        for name in parts[0]
-    }
-    if inspect_model:  # a reader that needs the model itself, which is never a stack
-        views = inspect_model(model, batches, setup.loader([shadows[0].retain], [0]))
-        readings |= {name: view[None] for name, view in views.items()}
-    return readings
-
-
-def _per_model(tensors: Mapping[str, Tensor], models: int) -> list[Arrays]:
-    # NumPy has no bfloat16; loading the weights casts them back.
-    arrays = {
-        name: (t.float() if t.dtype == torch.bfloat16 else t).cpu().numpy() for name, t in tensors.items()
-    }
-    return [{name: np.array(array[position]) for name, array in arrays.items()} for position in range(models)]

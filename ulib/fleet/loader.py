@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ulib.data.dataset import Dataset, as_inputs
+from ulib.data.dataset import Dataset, as_inputs, text_lengths
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +27,7 @@ class Loader:
     batch_size: int
     shuffle: bool = True
     augment: bool = False
+    padded: bool = False  # each batch of texts is then only as wide as its longest
 
     @classmethod
     def over(
@@ -42,7 +43,7 @@ class Loader:
         """A loader of these rows of `data`; for a stack, one line of rows and one seed for each model."""
         index = torch.as_tensor(np.array(rows, dtype=np.int64, ndmin=2), device=data.x.device)
         generators = [np.random.default_rng(one) for one in np.atleast_1d(seed)]
-        return cls(data.x, index, data.y[index], generators, batch_size, shuffle, augment)
+        return cls(data.x, index, data.y[index], generators, batch_size, shuffle, augment, data.padded)
 
     @property
     def models(self) -> int:
@@ -75,7 +76,11 @@ class Loader:
         for row, label, move in zip(*batches, strict=True):
             x = self.x.index_select(0, row.flatten())
             x = _shift_and_flip(x, move.flatten()) if self.augment else x
-            yield as_inputs(x), label.flatten(0, 1).clone()
+            y = label.flatten(0, 1)
+            if self.padded:
+                width = int(text_lengths(y).max())
+                x, y = x[:, :width], y[:, :width]
+            yield as_inputs(x), y.clone(memory_format=torch.contiguous_format)
 
     def __add__(self, other: "Loader") -> "Loader":
         rows, labels = torch.cat([self.rows, other.rows], 1), torch.cat([self.labels, other.labels], 1)

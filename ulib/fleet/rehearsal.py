@@ -3,17 +3,19 @@
 import uuid
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ulib.data.dataset import Dataset
 from ulib.errors import UlibError, exit_is_failure
-from ulib.fleet.compute import Compute
+from ulib.fleet.caching import Cache
+from ulib.fleet.dependencies import Dependencies
 from ulib.fleet.fingerprint import Fingerprint, fingerprint
 
 _FEWEST_STEPS, _MOST_STEPS = 40, 2000
@@ -27,6 +29,14 @@ class Rehearsal(NamedTuple):
     attempt: Attempt
     rows: np.ndarray
     weights: int = 0
+
+
+class TrainingKey(NamedTuple):
+    """The key of a fleet's models, what the rehearsal read from outside, and why they are not kept, if so."""
+
+    key: Fingerprint
+    dependencies: Dependencies
+    doubt: str | None = None
 
 
 class _TooLong(BaseException):
@@ -43,9 +53,9 @@ def sample(data: Dataset, validation: np.ndarray, size: int) -> np.ndarray:
 
 
 def training_key(
-    parts: tuple[Any, ...], cache_key: Any, rehearsal: Rehearsal | None, shared: Any, compute: Compute
-) -> tuple[Fingerprint, str | None]:
-    """A hash of `parts`, `cache_key` and the rehearsal's result; and the note, if it is not to be trusted.
+    parts: tuple[Any, ...], cache_key: Any, rehearsal: Rehearsal | None, cache: Cache
+) -> TrainingKey:
+    """A hash of `parts`, `cache_key` and the rehearsal's result.
 
     An untrusted key is unique, so it meets only the models of the fleet that holds it.
     """
@@ -53,16 +63,16 @@ def training_key(
         raise UlibError(f"cache_key must be plain data, such as a string or a tuple, not {cache_key!r}.")
     code = fingerprint(parts, declared, rehearsed=rehearsal is not None)  # before training changes a global
     if rehearsal is None:
-        return code, None
-    [(_, (digest, doubt))] = compute.map(_rehearse, shared, [(rehearsal, cache_key is not None)])
+        return TrainingKey(code, {})
+    [(_, ((digest, doubt), dependencies))] = cache.run(_rehearse, [(rehearsal, cache_key is not None)])
     if doubt is None:
-        return fingerprint(code, digest), None
+        return TrainingKey(fingerprint(code, digest), dependencies)
     note = (
         "These models are not kept for another run, because a change to their training could go unnoticed: "
         f"a rehearsal on {len(rehearsal.rows)} examples {doubt}."
     )
     warnings.warn(note, stacklevel=3)
-    return Fingerprint(uuid.uuid4().hex, durable=False), note
+    return TrainingKey(Fingerprint(uuid.uuid4().hex, durable=False), {}, note)
 
 
 def _rehearse(shared: Any, job: tuple[Rehearsal, bool]) -> tuple[str, str | None]:
@@ -100,9 +110,11 @@ def _watched(most: int) -> Iterator[list[str]]:
 
     before = torch.get_deterministic_debug_mode()
     try:
-        # Some of a GPU's usual algorithms add in a changing order.
-        torch.set_deterministic_debug_mode(max(before, int(torch.cuda.is_initialized())))
-        with register_optimizer_step_post_hook(record), warnings.catch_warnings(action="ignore"):
+        # Some of a GPU's usual algorithms add in a changing order, and so do its fused attention kernels.
+        on_gpu = torch.cuda.is_initialized()
+        torch.set_deterministic_debug_mode(max(before, int(on_gpu)))
+        attention = sdpa_kernel(SDPBackend.MATH) if on_gpu else nullcontext()
+        with attention, register_optimizer_step_post_hook(record), warnings.catch_warnings(action="ignore"):
             yield steps
     finally:
         torch.set_deterministic_debug_mode(before)

@@ -41,6 +41,11 @@ class Stack(nn.Module):
             outputs.register_hook(lambda gradient: gradient * self.size)
         return outputs
 
+    def states(self) -> list[dict[str, Tensor]]:
+        """The state dict of each model."""
+        stacked = self.body.state_dict()
+        return [{name: tensors[model] for name, tensors in stacked.items()} for model in range(self.size)]
+
 
 def _run(layer: nn.Module, x: Tensor) -> Tensor:
     """Apply stacked layers to `[models, batch, ...]`; common ones directly, as vmap is costly."""

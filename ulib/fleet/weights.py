@@ -1,7 +1,7 @@
 """Copying a model, and restoring its modes or its weights, pruned or not."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -28,6 +28,23 @@ def modes_kept(model: nn.Module) -> Iterator[None]:
     finally:
         for layer, training in modes.items():
             layer.training = training
+
+
+def trained_weights(trained: nn.Module, untrained: Callable[[], nn.Module]) -> dict[str, Tensor]:
+    """What `load_weights` needs to make `trained` of an untrained model: all but frozen and tied weights."""
+    state = trained.state_dict()
+    state = {name: t for name, t in state.items() if isinstance(t, Tensor) and not t.is_quantized}
+    fresh = untrained()
+    owners: dict[int, str] = {}
+    for name, weight in fresh.named_parameters(remove_duplicate=False):
+        owner = owners.setdefault(id(weight), name)
+        # A user's training may untie a weight, or thaw it for a while, so look before leaving it out.
+        source = state.get(owner) if owner != name else None
+        if source is None and not weight.requires_grad:
+            source = weight
+        if name in state and source is not None and torch.equal(state[name].cpu(), source.cpu()):
+            del state[name]
+    return state
 
 
 @torch.no_grad()

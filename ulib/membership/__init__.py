@@ -6,8 +6,6 @@ from ulib.membership.attacks.games import play
 from ulib.membership.attacks.logistic import logistic_accuracy
 from ulib.membership.attacks.offline import offline_lira
 from ulib.membership.attacks.update_leak import UpdateLeak, update_leakage
-from ulib.membership.audit import audit
-from ulib.membership.audit_model import audit_model
 from ulib.membership.design.experiment import Experiment, Outcome
 from ulib.membership.design.plan import write_plan
 from ulib.membership.design.rounds import forget_in_rounds
@@ -15,11 +13,13 @@ from ulib.membership.design.schedule import Schedule
 from ulib.membership.design.targets import TargetSetting, difficulty, target_settings, vulnerability
 from ulib.membership.design.tuning import Tuning, tune
 from ulib.membership.evidence import FORGET, OUT, RETAIN, UNOBSERVED, Evidence
-from ulib.membership.report.attack import attack
+from ulib.membership.method.attack import attack
+from ulib.membership.method.audit import audit
+from ulib.membership.model.audit import audit_model
 from ulib.membership.report.figures import plot_epsilon, plot_roc, plot_rocs, plot_trends
 from ulib.membership.report.games import Games
+from ulib.membership.rules.decide import Verdict, decide
 from ulib.membership.rules.limits import Limits
-from ulib.membership.rules.many_shadows import Verdict, decide
 
 __all__ = [
     "FORGET",

@@ -1,13 +1,18 @@
 """Kinds of model. A `Task` says how to hold data, train, unlearn and read a signal."""
 
 import os
+import warnings
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from ulib.data.dataset import Dataset
+from ulib.data.people import people_of, take_group
 from ulib.data.texts import is_texts
+from ulib.errors import UlibError
 from ulib.fleet.seeds import seeded
 from ulib.tasks.classifier import ClassifierTask
 from ulib.tasks.estimator import EstimatorTask, is_estimator
@@ -15,6 +20,43 @@ from ulib.tasks.task import Task
 from ulib.tasks.text import TextTask
 
 __all__ = ["Task"]
+
+
+def make_task(
+    kind: type[Task] | None,
+    factory: Any,
+    parts: Mapping[str, Any],
+    keywords: Mapping[str, Any],
+    group: Any = None,
+) -> Task:
+    """The task of an audit, by default the built-in one that suits.
+
+    Args:
+        parts: The user's collections of examples, by name.
+        keywords: The audit's keywords that concern the model. Those that are None or False were not given.
+        group: Whose each row is.
+    """
+    if not (kind is None or (isinstance(kind, type) and issubclass(kind, Task))):
+        raise UlibError(f"task must be a subclass of ulib.tasks.Task, the class itself, not {kind!r}.")
+    kind = kind or task_for(factory, parts)
+    given = {name: value for name, value in keywords.items() if value is not None and value is not False}
+    if unused := sorted(given.keys() - {field.name for field in fields(kind.option_type)}):
+        raise UlibError(f"{' and '.join(unused)} would play no part in auditing {kind.kind}. Leave that out.")
+    parts, group = take_group(parts, group, texts=issubclass(kind, TextTask))
+    task = kind(factory, parts, kind.option_type(**given))
+    if group is not None:
+        task.people = people_of(group, dict(zip(parts, task.sizes, strict=True)))
+        task.notes.append(
+            f"The {len(task.data):,} rows belong to {len(np.unique(task.people)):,} people, by group. "
+            "Each person is forgotten whole, and counts once in every interval."
+        )
+    elif (repeats := len(task.data) - len(task.data.distinct)) >= max(len(task.data) / 20, 10):
+        task.notes.append(
+            f"{repeats:,} of {len(task.data):,} rows repeat another, and only one copy of each is audited. "
+            "If people have several rows, name them with group=, or the intervals will be too narrow."
+        )
+        warnings.warn(task.notes[-1], stacklevel=3)
+    return task
 
 
 def task_for(factory: Any, parts: Mapping[str, Any]) -> type[Task]:

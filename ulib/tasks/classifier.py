@@ -1,10 +1,11 @@
 """PyTorch classifiers."""
 
+import copy
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,15 +18,15 @@ from ulib.data.dataset import Dataset, as_inputs
 from ulib.data.images import load_images
 from ulib.data.user_data import ONE_TENSOR, as_dataset, examples
 from ulib.errors import UlibError, unknown
-from ulib.fleet import Loader, Recipe
-from ulib.fleet.jobs import Read, Train
-from ulib.fleet.outputs import Logits, read_classifier, read_posteriors
-from ulib.fleet.store import Arrays
+from ulib.fleet import Loader, Readings, Recipe
+from ulib.fleet.fleet import Rows
+from ulib.fleet.jobs import Train
+from ulib.fleet.networks import NetworkTrainer, ReadBatch, from_outputs, read_logits
+from ulib.fleet.outputs import Logits, read_posteriors
 from ulib.fleet.training import adam, descend, warm_cosine
 from ulib.report import mean_interval
-from ulib.report.verdict import FAILED, Rule
 from ulib.tasks.answers import read_probabilities
-from ulib.tasks.network import NetworkTask
+from ulib.tasks.network import NetworkOptions, NetworkTask
 from ulib.tasks.views import Views, output_shape
 from ulib.unlearning.catalogue import CLASSIFIER
 
@@ -43,10 +44,20 @@ class AdamRecipe(Recipe):
         return descend(model, adam(model, self.lr), loader, epochs=self.epochs, rate=warm_cosine)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ClassifierOptions(NetworkOptions):
+    augment: bool = False
+    classes: Sequence[Any] | None = None
+
+
 class ClassifierTask(NetworkTask):
     """An `nn.Module` that gives a logit for each class. The signal is the true class's log-odds."""
 
-    signal, methods = "logit", CLASSIFIER
+    signal = "logit"
+    kind = "a PyTorch classifier"
+    methods = CLASSIFIER
+    option_type = ClassifierOptions
+    options: ClassifierOptions
 
     def default_training(self, rows: int) -> tuple[Train, str]:
         batches = -(-rows // max(self.options.batch_size, 1))
@@ -56,50 +67,57 @@ class ClassifierTask(NetworkTask):
         recipe = AdamRecipe(**usual | self._given(), weight_decay=0)
         return recipe, f"Adam at {recipe.lr:g} with cosine decay, for {recipe.epochs} epochs"
 
-    def read_outputs(self) -> Read:
-        return read_posteriors if len(self.data.classes) <= _MOST_CLASSES_KEPT else read_classifier
+    def read_batch(self) -> ReadBatch:
+        keeps_probs = len(self.data.classes) <= _MOST_CLASSES_KEPT
+        return partial(from_outputs, read_posteriors) if keeps_probs else read_logits
 
-    def views(self, targets: int) -> Views:
-        return Views(read_classifier, targets, output_shape, cross_entropy, rate=0.01)
+    def views(self) -> Views:
+        return Views(read_logits, partial(from_outputs, output_shape), _loss, rate=0.01)
 
-    def reading(self, model: Any, rows: np.ndarray, device: str) -> Arrays:
+    def read_model(
+        self, model: Any, rows: np.ndarray, *, viewed: int = 0, retained: Rows = (), device: str = "cpu"
+    ) -> Readings:
         classes = len(self.data.classes)
         if isinstance(model, nn.Module):
-            reading = super().reading(model, rows, device)
+            readings = super().read_model(model, rows, viewed=viewed, retained=retained, device=device)
         else:
             answers = BlackBox(model).probabilities(self.data.inputs(rows).cpu().numpy(), self.data.classes)
-            reading = read_probabilities(answers, self.data.y[rows])
-        miscounted = "probs" in reading and reading["probs"].shape[1] != classes
-        if miscounted or not np.isfinite(reading["signal"]).all():
+            readings = Readings.of(read_probabilities(answers, self.data.y[rows]))
+        miscounted = readings.probs is not None and readings.probs.shape[2] != classes
+        if miscounted or not np.isfinite(readings.signal).all():
             raise UlibError(f"The model must give {classes} finite logits, as model_factory's models do.")
-        return reading
+        return readings
 
-    def check_start(self, rows: np.ndarray, device: str) -> tuple[list[Rule], dict[str, float]]:
-        if self.options.clean_start:
-            self.notes.append("You declared that the factory's starting weights never saw the audited data.")
-            return [], {}
+    def examples(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        return self.data.x[rows], self.data.y[rows]
+
+    def _holding(self, x: Tensor, y: Tensor) -> Self:
+        task = copy.copy(self)
+        task.data = replace(self.data, x=x, y=y)
+        return task
+
+    def _trainer(self, rows: int, device: str) -> NetworkTrainer:
+        return replace(super()._trainer(rows, device), augment=self.options.augment)
+
+    def _doubt_about_start(self, rows: np.ndarray, device: str) -> str | None:
+        """Pretrained weights with a little noise differ between seeds, but they are right too often."""
+        if doubt := super()._doubt_about_start(rows, device):
+            return doubt
         rows = np.random.default_rng(0).permutation(rows)[:_START_ROWS]
-        y, accuracies, weights = self.data.y[rows], [], []
+        y = self.data.y[rows]
+        accuracies = []
         for model in map(self.build, range(_STARTS)):
             correct = _logits(model, self.data.x[rows], device).argmax(1) == y
             accuracies.append(np.mean([correct[y == label].float().mean() for label in y.unique()]))
-            matrices = (weight for weight in model.parameters() if weight.ndim > 1 and weight.numel() > 1)
-            weights.append([float(matrix.detach().std()) for matrix in matrices])
-        start, chance, rules = mean_interval(accuracies), 1 / len(y.unique()), []
-        if start.low > chance + min(0.1, 2 * chance) + 2 * np.sqrt(chance * (1 - chance) / len(rows)):
-            reason = (
-                f"Before any training, the factory's models are right on {start.value:.0%} of the data, "
-                f"where chance is {chance:.0%}. If their weights saw these examples, even Retrain would "
-                "remember them, so there can be no PASS. If you know that they did not, pass "
-                "clean_start=True."
-            )
-            rules.append(Rule("clean_start", "untrained models at chance", f"{start:.0%}", FAILED, reason))
-        elif any(first == second != 0 for first, second in zip(weights[0], weights[1], strict=False)):
-            self.notes.append(
-                "Some of the factory's weights are the same for every seed, as pretrained ones are. Whatever "
-                "they already know of the data is invisible to this audit."
-            )
-        return rules, {"starting_accuracy": start.value}
+        start = mean_interval(accuracies)
+        chance = 1 / len(y.unique())
+        luck = min(0.1, 2 * chance) + 2 * np.sqrt(chance * (1 - chance) / len(rows))
+        if not start.low > chance + luck:
+            return None
+        return (
+            f"Before any training, the factory's models are right on {start.value:.0%} of the data, where "
+            f"chance is {chance:.0%}."
+        )
 
     def _join(self, parts: Mapping[str, Any]) -> tuple[Dataset, list[int]]:
         """The parts as one dataset that suits the model, with labels that index its outputs."""
@@ -153,6 +171,10 @@ class ClassifierTask(NetworkTask):
         if any(nn.parameter.is_lazy(tensor) for tensor in (*model.parameters(), *model.buffers())):
             self.factory = partial(_run_once, self.factory, torch.zeros_like(as_inputs(x[:2])))
         return x
+
+
+def _loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+    return cross_entropy(model(x), y)
 
 
 def _run_once(factory: Callable[[], nn.Module], x: Tensor) -> nn.Module:

@@ -1,7 +1,8 @@
 """Classifiers with scikit-learn's interface: its estimators and pipelines, LightGBM and XGBoost."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from ulib.data.user_data import as_labels, labelled_table
 from ulib.errors import UlibError
 from ulib.fleet.store import Arrays
 from ulib.tasks.answers import as_logits, read_probabilities
-from ulib.tasks.task import Task
+from ulib.tasks.task import Task, TaskOptions
 from ulib.tasks.views import output_shape
 
 _NEIGHBOURS = 4
@@ -34,10 +35,19 @@ def _unfitted(factory: Any) -> Any:
     return clone(factory if is_estimator(factory) and not isinstance(factory, type) else factory())
 
 
+@dataclass(frozen=True, kw_only=True)
+class EstimatorOptions(TaskOptions):
+    train: Callable[..., Any] | None = None
+    classes: Sequence[Any] | None = None
+
+
 class EstimatorTask(Task):
     """An estimator with `predict_proba` or `decision_function`. The signal is the true class's log-odds."""
 
     signal = "logit"
+    kind = "an estimator"
+    option_type = EstimatorOptions
+    options: EstimatorOptions
 
     def hold(self, data: Any) -> tuple[Any, Any]:
         if isinstance(data, Dataset):
@@ -89,8 +99,6 @@ class EstimatorTask(Task):
         self.factory = partial(_unfitted, self.factory)
         if is_regressor(self.factory()):
             raise UlibError("This estimator is a regressor. Audit it with a ulib.tasks.Task of your own.")
-        if self.options.epochs is not None or self.options.lr is not None:
-            raise UlibError("epochs and lr are for networks. Set an estimator's parameters in model_factory.")
         joined = super()._join(parts)
         boosted = type(self.factory()).__module__.startswith(("lightgbm", "xgboost"))
         if boosted and (text := _text_columns(self._x)):  # they take text in no other way

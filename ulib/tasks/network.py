@@ -1,49 +1,48 @@
-"""What every kind of PyTorch model shares: loaders, stored weights and stacking, all through a `Fleet`."""
+"""What every kind of PyTorch model shares: a factory, a training function and loaders."""
 
 import inspect
-import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from ulib.errors import UlibError
-from ulib.fleet import Compute, Fleet, Loader, Recipe, TextRecipe, derive_seed
-from ulib.fleet.jobs import Read, Train
-from ulib.fleet.outputs import Logits
-from ulib.fleet.seeds import seeded
-from ulib.fleet.store import Arrays
+from ulib.fleet import Readings, Recipe, TextRecipe, derive_seed
+from ulib.fleet.fleet import Rows
+from ulib.fleet.jobs import Query, Train
+from ulib.fleet.networks import NetworkTrainer, ReadBatch, fresh_network
 from ulib.fleet.training import trainable
 from ulib.fleet.weights import copy_model
-from ulib.kernels.device import without_tf32
-from ulib.tasks.task import Task
+from ulib.tasks.task import Task, TaskOptions
 from ulib.tasks.views import Views
 
 
+@dataclass(frozen=True, kw_only=True)
+class NetworkOptions(TaskOptions):
+    train: Train | None = None
+    epochs: int | None = None
+    lr: float | None = None
+    batch_size: int = 64
+
+
 class NetworkTask(Task):
-    """A subclass gives its default training, and says what to read from a batch of outputs."""
+    """A subclass gives its default training, and says what to read from a batch."""
+
+    options: NetworkOptions
 
     def default_training(self, rows: int) -> tuple[Train, str]:
         raise NotImplementedError
 
-    def read_outputs(self) -> Read:
+    def read_batch(self) -> ReadBatch:
         raise NotImplementedError
 
-    def views(self, targets: int) -> Views:
+    def views(self) -> Views:
         raise NotImplementedError
 
     def build(self, number: int = 0) -> nn.Module:
-        with seeded(derive_seed(number)):
-            factory = self.factory
-            model = factory() if callable(factory) and not isinstance(factory, nn.Module) else None
-        if not isinstance(model, nn.Module):
-            raise UlibError(
-                "model_factory must be a function that builds a fresh nn.Module, such as `lambda: Net()`."
-            )
-        return model
+        return fresh_network(self.factory, derive_seed(number))
 
     def build_distinct(self) -> nn.Module:
         model, second = self.build(), self.build(1)
@@ -54,58 +53,51 @@ class NetworkTask(Task):
             )
         return model
 
-    def fleet(self, rows: int, validation: np.ndarray, compute: Compute, *, stack: bool = True) -> Fleet:
-        if (train := self.options.train) is not None and not isinstance(train, Recipe | TextRecipe):
-            for name in self._given().keys() - self._taken().keys():
-                warnings.warn(
-                    f"{name} is ignored, because your train function has no such parameter.", stacklevel=4
-                )
-        fleet = Fleet(
-            self.data,
-            self.factory,
-            self._training(rows)[0],
-            validation=validation,
-            batch_size=self.options.batch_size,
-            augment=self.options.augment,
-            stack=None if stack else 1,
-            compute=compute,
-            cache_key=self.options.cache_key,
-        )
-        return self.reuse.follow(fleet)
-
-    def reader(self, *, views: int = 0) -> Any:
-        return self.views(views) if views else self.read_outputs()
-
-    @torch.no_grad()
-    @without_tf32()
-    def reading(self, model: Any, rows: np.ndarray, device: str) -> Arrays:
+    def read_model(
+        self, model: Any, rows: np.ndarray, *, viewed: int = 0, retained: Rows = (), device: str = "cpu"
+    ) -> Readings:
         if not isinstance(model, nn.Module):
             raise UlibError("model and before must be nn.Modules. Load saved weights with load_state_dict.")
-        model, read = copy_model(model).to(device).eval(), self.read_outputs()
-        batches = Loader.over(self.data, rows, batch_size=self.options.batch_size, shuffle=False)
-        if self.data.y.ndim == 1:
-            model = Logits(model, batches.first_inputs().to(device))
-        parts = [read(model(x.to(device)), y.to(device)) for x, y in batches]
-        return {name: torch.cat([part[name].cpu() for part in parts]).numpy() for name in parts[0]}
+        reader = self._trainer(len(self.data), device).resident()
+        return reader.read(copy_model(model), Query(rows, rows[:0], viewed), np.asarray(retained, np.int64))
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"batch_size": self.options.batch_size}
 
     def recipe(self, rows: int) -> str:
         return self._training(rows)[1]
 
+    def _trainer(self, rows: int, device: str) -> NetworkTrainer:
+        train, _ = self._training(rows)
+        return NetworkTrainer(
+            self.data,
+            self.factory,
+            train,
+            self.options.batch_size,
+            augment=False,
+            device=device,
+            read_batch=self.read_batch(),
+            look=self.views(),
+        )
+
     def _training(self, rows: int) -> tuple[Train, str]:
-        if (train := self.options.train) is None:
+        """The training function, and a description of it."""
+        train, given = self.options.train, self._given()
+        if train is None:
             return self.default_training(rows)
         if isinstance(train, Recipe | TextRecipe):
-            return (changed := replace(train, **self._given())), repr(changed)
+            recipe = replace(train, **given)
+            return recipe, repr(recipe)
+        if not callable(train):
+            raise UlibError(f"train must be a function f(model, loader) -> model, not {train!r}.")
+        for name in given.keys() - inspect.signature(train).parameters.keys():
+            raise UlibError(
+                f"{name} would play no part, because your train function has no such parameter. Leave "
+                f"{name} out, or add it to the function."
+            )
         description = f"your function {getattr(train, '__name__', '')}".strip()
-        return (partial(train, **taken) if (taken := self._taken()) else train), description
+        return (partial(train, **given) if given else train), description
 
     def _given(self) -> dict[str, Any]:
-        return {
-            name: value for name in ("epochs", "lr") if (value := getattr(self.options, name)) is not None
-        }
-
-    def _taken(self) -> dict[str, Any]:
-        if not callable(train := self.options.train):
-            raise UlibError(f"train must be a function f(model, loader) -> model, not {train!r}.")
-        given = self._given()
-        return {name: given[name] for name in given if name in inspect.signature(train).parameters}
+        settings = {"epochs": self.options.epochs, "lr": self.options.lr}
+        return {name: value for name, value in settings.items() if value is not None}

@@ -1,53 +1,85 @@
-"""Causal language models that an audit trains."""
+"""Causal language models, whether an audit trains them or only reads them."""
 
 import copy
 import os
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
+from torch import Tensor, nn
 
-from ulib.data.dataset import Dataset
-from ulib.data.text import PADDING
+from ulib.data.dataset import PADDING, Dataset
 from ulib.data.texts import Text, read_texts
-from ulib.errors import UlibError
-from ulib.fleet import Method, TextRecipe, read_span
-from ulib.fleet.jobs import Read, Train
-from ulib.fleet.models.checkpoint import Encoder, causal_model, check_causal, tokenizer_of, window_of
-from ulib.fleet.models.recall import check_tokens, windows
-from ulib.fleet.models.text import token_loss
-from ulib.fleet.outputs import output_tensor
+from ulib.errors import UlibError, check_whole
+from ulib.fleet import Loader, Method, Readings, TextRecipe
+from ulib.fleet.fleet import Rows
+from ulib.fleet.jobs import Train
+from ulib.fleet.models.checkpoint import (
+    causal_model,
+    check_causal,
+    check_vocabulary,
+    context_length,
+    tokenizer_of,
+)
+from ulib.fleet.networks import ReadBatch
 from ulib.fleet.store import Arrays
-from ulib.tasks.network import NetworkTask
+from ulib.fleet.text.encoding import NOTHING, Encoder, Tokens, token_dataset, windows
+from ulib.fleet.text.recitation import recall_scores
+from ulib.fleet.text.scores import batch_scores, text_scores, with_signal
+from ulib.fleet.text.training import only_last, token_loss
+from ulib.fleet.weights import modes_kept
+from ulib.tasks.network import NetworkOptions, NetworkTask
 from ulib.tasks.views import Views
 from ulib.unlearning.catalogue import CLASSIFIER, TEXT, text_method
 
-_WINDOW = 128
+_READING_WINDOW = 2048
+_SPAN = 7  # the tokens that are scored at the end of a passage from `load_text`
+_RELEARNING_BATCH = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextOptions(NetworkOptions):
+    tokenizer: Any = None
+    template: str | None = None
+    system: str | None = None
+    window: int | None = None
+    text_columns: Mapping[str, str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.window is not None:
+            check_whole("window", self.window, 4)
 
 
 class TextTask(NetworkTask):
-    """A model that predicts each next token: of strings, of answers, or of the passages of `load_text`."""
+    """A model that predicts each next token: of strings, of answers, or of the passages of `load_text`.
 
-    signal, methods = "log_prob", TEXT
-    _span: int | None = 7  # of a passage; a string or an answer is scored and forgotten whole
+    The factory is None if nothing is to be trained. `data` then holds a hash of each text, and not tokens.
+
+    Attributes:
+        texts: The examples, unless they are passages.
+    """
+
+    signal = "log_prob"
+    kind = "a language model"
+    methods = TEXT
+    option_type = TextOptions
+    options: TextOptions
+    texts: Sequence[Text] | None = None
 
     def default_training(self, rows: int) -> tuple[Train, str]:
         recipe = replace(TextRecipe(epochs=5), **self._given())
         return recipe, f"AdamW at {recipe.lr:g} with linear decay, for {recipe.epochs} epochs"
 
-    def read_outputs(self) -> Read:
-        return partial(read_span, span=self._span)
+    def read_batch(self) -> ReadBatch:
+        return partial(batch_scores, span=self._span)
 
-    def views(self, targets: int) -> Views:
-        return Views(self.read_outputs(), targets, _output_shape, token_loss, rate=0.001)
-
-    def reading(self, model: Any, rows: np.ndarray, device: str) -> Arrays:
-        return super().reading(causal_model(model), rows, device)
+    def views(self) -> Views:
+        return Views(self.read_batch(), partial(_output_shape, span=self._span), token_loss, rate=0.001)
 
     def suited(self, method: Method) -> Method:
         if method.function is CLASSIFIER["ga"].function:  # the one name that both kinds of model have
@@ -57,57 +89,164 @@ class TextTask(NetworkTask):
 
     def planted(self, rows: np.ndarray, seed: int) -> Self:
         """Each canary's scored tokens are drawn at random from the distinct tokens of all the texts."""
-        x, y, task = self.data.x.clone(), self.data.y.clone(), copy.copy(self)
-        tokens, scored = y[y != PADDING].unique(), y[rows] != PADDING
-        if self._span:
-            scored &= scored.flip(1).cumsum(1).flip(1) <= self._span
+        x, y = self.data.x.clone(), self.data.y.clone()
+        tokens = y[y != PADDING].unique()
+        scored = only_last(y[rows], self._span) != PADDING
         drawn = tokens[np.random.default_rng(seed).integers(len(tokens), size=scored.shape)]
         y[rows] = torch.where(scored, drawn, y[rows])
         if not x.is_floating_point():  # a frozen trunk's states stay as they are
             x[rows, 1:] = torch.where(scored[:, :-1], y[rows, :-1], x[rows, 1:])
+        task = copy.copy(self)
         task.data = replace(self.data, x=x, y=y)
         return task
 
-    def _join(self, parts: Mapping[str, Any]) -> tuple[Dataset, list[int]]:
-        sets: list[Any] = list(parts.values())
-        if not any(isinstance(one, Dataset) for one in sets):
-            sets = [read_texts(part, name) for name, part in parts.items()]
-            return self._tokenised([text for one in sets for text in one]), [len(one) for one in sets]
-        if not all(isinstance(one, Dataset) and one.y.shape[1:] == sets[0].y.shape[1:] for one in sets):
-            raise UlibError(
-                "Give strings, question-and-answer pairs, or passages of one length from load_text."
-            )
-        x, y = torch.cat([one.x for one in sets]), torch.cat([one.y for one in sets])
-        return replace(sets[0], x=x, y=y), [len(one) for one in sets]
-
-    def _tokenised(self, texts: list[Text]) -> Dataset:
-        named, options, self._span = isinstance(source := self.factory, str | os.PathLike), self.options, None
-        if named:
-            self.factory = partial(causal_model, os.fspath(source))
-        model = self.build() if named else self.build_distinct()
-        check_causal(model.eval(), source if named else "The model")
-        encode = Encoder(
-            tokenizer_of(source if named else model, options.tokenizer), options.template, options.system
+    def encoder(self, model: Any) -> Encoder:
+        """How texts are put to `model`, which may be a folder or a hub name."""
+        return Encoder(
+            tokenizer_of(model, self.options.tokenizer), self.options.template, self.options.system
         )
-        encoded, window = [encode(text) for text in texts], window_of(model, options.window or _WINDOW)
-        check_tokens(model, encoded)
-        if long := sum(len(tokens) > window for tokens, _ in encoded):
-            self.notes.append(
-                f"{long:,} texts were cut to {window:,} tokens. To train on more of them, raise `window`."
+
+    def read_model(
+        self,
+        model: Any,
+        rows: np.ndarray,
+        *,
+        viewed: int = 0,
+        retained: Rows = (),
+        device: str = "cpu",
+        recited: Rows = (),
+    ) -> Readings:
+        """The model reads the texts with its own tokenizer, and a long one in overlapping windows.
+
+        A text in which this model has no token to predict reads NaN.
+
+        Args:
+            recited: Positions among `rows` that get the `recall_scores` too, which are slow.
+        """
+        if self.texts is None:
+            return super().read_model(
+                causal_model(model), rows, viewed=viewed, retained=retained, device=device
             )
-        cut = [next(windows(*one, window)) for one in encoded]
-        # The last token is an input too, so that texts that only end differently are distinct.
-        x = [torch.tensor(tokens) for tokens, _ in cut]
-        y = [torch.tensor([PADDING] * (first - 1) + tokens[first:] + [PADDING]) for tokens, first in cut]
-        self.notes.append("What the starting model already knows of these texts is invisible to this audit.")
-        return Dataset("texts", pad_sequence(x, True), pad_sequence(y, True, PADDING))
+        encode, batch_size = self.encoder(model), self.options.batch_size
+        texts = [self.texts[row] for row in rows]
+        with _opened(model, device) as opened:
+            window = int(min(self.options.window or _READING_WINDOW, context_length(opened)))
+            pieces = _in_windows(opened, encode, texts, window)
+            scores = with_signal(text_scores(opened, pieces, batch_size))
+            if not np.isfinite(scores["signal"][[bool(text) for text in pieces]]).all():
+                raise UlibError("The model's probabilities are not finite. Its training has diverged.")
+            scores |= recall_scores(opened, encode, texts, scores["loss"], recited, window, batch_size)
+            views = {}
+            if viewed:
+                known = _in_windows(opened, encode, [self.texts[row] for row in retained], window)
+                views = self._views_of_copies(opened, pieces[:viewed], known)
+        self._note_reading(encode, texts, sum(len(text) > 1 for text in pieces), window)
+        return Readings.of(scores, views)
+
+    @property
+    def _span(self) -> int | None:
+        """A string or an answer is scored and forgotten whole."""
+        return _SPAN if self.texts is None else None
+
+    def _views_of_copies(
+        self, model: Any, viewed: list[list[Tokens]], retained: list[list[Tokens]]
+    ) -> Arrays:
+        def loss(of: nn.Module) -> np.ndarray:
+            return text_scores(of, viewed, self.options.batch_size)["loss"]
+
+        pieces = [piece for text in retained for piece in text]
+        data = token_dataset(pieces or [NOTHING])
+        device = next(model.parameters()).device
+        data = replace(data, x=data.x.to(device), y=data.y.to(device))
+        loader = Loader.over(data, np.arange(len(pieces)), batch_size=_RELEARNING_BATCH)
+        return self.views().of_altered_copies(model, loss, loader)
+
+    def _note_reading(self, encode: Encoder, texts: Sequence[Text], long: int, window: int) -> None:
+        notes = []
+        if long:
+            notes.append(
+                f"{long:,} texts are longer than {window:,} tokens, and were read in overlapping windows of "
+                "that size. Each token is scored once, and each text counts once."
+            )
+        if any(text.chat for text in texts):
+            prompt = encode.prompt(Text("", chat=(("user", "QUESTION"),)))
+            notes.append(
+                f"Only answers are scored, after the prompt {prompt!r}. If training used another, give it as "
+                "`template`."
+            )
+        self.notes += [note for note in notes if note not in self.notes]
+
+    def _join(self, parts: Mapping[str, Any]) -> tuple[Dataset, list[int]]:
+        if any(isinstance(part, Dataset) for part in parts.values()):
+            return _joined_passages(list(parts.values()))
+        sets = [read_texts(part, name, self.options.text_columns) for name, part in parts.items()]
+        self.texts = texts = [text for one in sets for text in one]
+        if self.factory is None:
+            hashes = pd.util.hash_array(np.array([repr(text[:3]) for text in texts], object))
+            data = Dataset(
+                "texts", torch.tensor(hashes.astype(np.int64))[:, None], torch.zeros(len(texts), 1)
+            )
+            empty = [not text.answer.strip() for text in texts]
+        else:
+            tokens = self._for_training(texts)
+            data = token_dataset(tokens)
+            empty = [not text.scored for text in tokens]
+        self.left_out = np.flatnonzero(empty)
+        if any(empty):
+            self.notes.append(
+                f"{sum(empty):,} of {len(texts):,} texts have nothing to score, and were left out."
+            )
+        return data, [len(one) for one in sets]
+
+    def _for_training(self, texts: Sequence[Text]) -> list[Tokens]:
+        """Each text whole, unless the user says with `window` that their training cuts it."""
+        source = self.factory
+        if isinstance(source, str | os.PathLike):
+            self.factory = partial(causal_model, os.fspath(source))
+            model = self.build()
+        else:
+            source = model = self.build_distinct()
+        check_causal(model.eval(), "The model" if source is model else source)
+        encode = self.encoder(source)
+        tokens = [encode(text) for text in texts]
+        check_vocabulary(model, max(max(text.ids) for text in tokens))
+        most = min(self.options.window or np.inf, context_length(model))
+        if not (long := sum(len(text.ids) > most for text in tokens)):
+            return tokens
+        if self.options.window is None:
+            raise UlibError(
+                f"{long:,} texts are longer than the {most:,} tokens that the model can read. Split them as "
+                f"your training does, or pass window={most} if your training cuts them short."
+            )
+        self.notes.append(f"{long:,} texts were cut to {most:,} tokens for training, as `window` asks.")
+        return [next(windows(text, int(most), encode.start), NOTHING) for text in tokens]
 
 
-def _output_shape(outputs: Any, labels: Tensor) -> dict[str, Tensor]:
+def _joined_passages(sets: list[Any]) -> tuple[Dataset, list[int]]:
+    if not all(isinstance(one, Dataset) and one.y.shape[1:] == sets[0].y.shape[1:] for one in sets):
+        raise UlibError("Give strings, question-and-answer pairs, or passages of one length from load_text.")
+    x, y = torch.cat([one.x for one in sets]), torch.cat([one.y for one in sets])
+    return replace(sets[0], x=x, y=y), [len(one) for one in sets]
+
+
+def _in_windows(model: Any, encode: Encoder, texts: Sequence[Text], window: int) -> list[list[Tokens]]:
+    tokens = [encode(text) for text in texts]
+    check_vocabulary(model, max((max(text.ids) for text in tokens), default=0))
+    return [list(windows(text, window, encode.start)) if text.scored else [] for text in tokens]
+
+
+def _output_shape(model: nn.Module, x: Tensor, y: Tensor, span: int | None) -> dict[str, Tensor]:
     """What a text's predictions say besides the probabilities of its own tokens."""
-    rows = []
-    for logits, tokens in zip(output_tensor(outputs), labels, strict=True):
-        probs, tokens = logits[tokens != PADDING].float().softmax(1), tokens[tokens != PADDING, None]
-        ranks = (probs >= probs.gather(1, tokens)).sum(1)
-        rows.append(torch.stack([torch.special.entr(probs).sum(1).mean(), ranks.log().mean()]))
-    return dict(zip(("entropy", "rank"), torch.stack(rows).T, strict=True))
+    scores = batch_scores(model, x, y, span)
+    return {name: scores[name] for name in ("entropy", "rank")}
+
+
+@contextmanager
+def _opened(source: Any, device: str) -> Iterator[Any]:
+    """A loaded model is too large to copy, so it stays on its device and gets its modes back."""
+    model = causal_model(source)
+    with modes_kept(model), torch.no_grad():
+        if model is not source:
+            model.to(device)
+        check_causal(model.eval(), getattr(model, "name_or_path", "") or "The model")
+        yield model

@@ -1,21 +1,30 @@
-"""The places where a network's trace of an example can hide. No view knows which examples were trained on."""
+"""The places where a network's trace of an example can hide. No view knows which examples were trained on.
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+A view is left out only if it cannot apply to the model. Any other failure stops the audit, because the
+missing view may be the one that shows the leak.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ulib.fleet.jobs import Read
+from ulib.errors import UlibError
 from ulib.fleet.loader import Loader
+from ulib.fleet.networks import ReadBatch
 from ulib.fleet.outputs import logits_of
 from ulib.fleet.seeds import seeded
-from ulib.fleet.training import adam, descend
+from ulib.fleet.store import Arrays
+from ulib.fleet.training import adam, descend, trainable
 from ulib.fleet.weights import copy_model
 
+ALTERED_COPIES = ("relearning", "8_bits", "4_bits")  # the views that read the signal of a changed model
+RELEARNING_STEPS = 100
 _NOISES = (0.03, 0.1, 0.2, 0.3)  # of each feature's deviation, or the share of tokens that are swapped
-_RELEARNING_STEPS = 100
 
 
 def output_shape(outputs: Any, labels: Tensor) -> dict[str, Tensor]:
@@ -34,55 +43,71 @@ def output_shape(outputs: Any, labels: Tensor) -> dict[str, Tensor]:
 
 @dataclass(frozen=True)
 class Views:
-    """Reads as `read` does, and looks more closely at the first `targets` rows.
+    """Looks at a network's whole outputs, at inputs near the examples, and at altered copies of it.
 
     Attributes:
-        shape: More numbers for each example, from the same outputs.
-        loss: Of outputs and labels, for relearning.
+        read: Gives each example's `signal`.
+        shape: Gives more numbers for each example, from the model's whole outputs.
+        loss: Of a model, inputs and labels, for relearning.
         rate: Relearning's step, as a share of a typical weight.
     """
 
-    read: Read
-    targets: int
-    shape: Read | None
-    loss: Callable[[Any, Tensor], Tensor]
+    read: ReadBatch
+    shape: ReadBatch
+    loss: Callable[[nn.Module, Tensor, Tensor], Tensor]
     rate: float
 
-    def __call__(self, outputs: Any, y: Tensor) -> Any:
-        return self.read(outputs, y)
+    def __call__(self, model: nn.Module, viewed: Loader, retained: Loader) -> Arrays:
+        def signal(of: nn.Module, batches: Iterable[tuple[Tensor, Tensor]] = viewed) -> np.ndarray:
+            return _joined(self.read(of, x, y)["signal"] for x, y in batches)
 
-    def inspect(self, model: nn.Module, rows: Loader, retained: Loader) -> dict[str, Tensor]:
-        """Each view of the targets. One that does not fit this model is NaN."""
-        targets = replace(rows, rows=rows.rows[:, : self.targets], labels=rows.labels[:, : self.targets])
-        shapes = [self.shape(model(x), y) for x, y in targets] if self.shape else [{}]
-        views = {f"output {name}": torch.cat([part[name] for part in shapes]) for name in shapes[0]}
-        probes: dict[str, Callable[[], Tensor]] = {
-            "neighbours": lambda: torch.stack([self._signal(model, _near(targets, n)) for n in _NOISES]).mean(
-                0
-            ),
-            "relearning": lambda: self._signal(self._relearnt(model, retained), iter(targets)),
-            "8_bits": lambda: self._signal(_rounded(model, 8), iter(targets)),
-            "4_bits": lambda: self._signal(_rounded(model, 4), iter(targets)),
-        }
-        for name, probe in probes.items():
-            try:
-                with seeded(0):
-                    views[name] = probe()
-            except torch.OutOfMemoryError:
-                raise
-            except Exception:  # an unlearning function may return any module, such as one without weights
-                views[name] = torch.full((self.targets,), torch.nan)
-        return {f"view {name}": view.cpu().float() for name, view in views.items()}
+        shapes = [self.shape(model, x, y) for x, y in viewed]
+        views = {f"output {name}": _joined(batch[name] for batch in shapes) for name in shapes[0]}
+        with seeded(0):
+            views["neighbours"] = np.mean([signal(model, _near(viewed, noise)) for noise in _NOISES], axis=0)
+        return views | self.of_altered_copies(model, signal, retained)
 
-    def _signal(self, model: nn.Module, batches: Iterator[tuple[Tensor, Tensor]]) -> Tensor:
-        return torch.cat([self.read(model(x), y)["signal"] for x, y in batches])
+    def of_altered_copies(
+        self, model: nn.Module, score: Callable[[nn.Module], np.ndarray], retained: Loader
+    ) -> Arrays:
+        """The `score` of `model` after relearning on `retained`, and with weights rounded to 8 and to 4 bits.
+
+        None of these views applies to a model without a matrix of weights.
+        """
+        if not _matrices(model):
+            return {}
+        views = {}
+        if len(retained) and self._has_gradient(model, retained):
+            with seeded(0):
+                views["relearning"] = score(self._relearnt(model, retained))
+        for bits in (8, 4):
+            with seeded(0):
+                views[f"{bits}_bits"] = score(_rounded(model, bits))
+        failed = [name for name, view in views.items() if not np.isfinite(view).any()]
+        if failed and np.isfinite(score(model)).all():
+            raise UlibError(
+                f"The view {failed[0]} gives no finite number for this model, and a leak could hide there. "
+                "Look for weights or gradients that are not finite, as in a branch that its answers ignore."
+            )
+        return views
 
     def _relearnt(self, model: nn.Module, retained: Loader) -> nn.Module:
-        model = copy_model(model)
-        typical = torch.stack([weight.float().square().mean().sqrt() for weight in _matrices(model)]).median()
-        batches = retained.sample(min(1, _RELEARNING_STEPS / len(retained)))
-        optimizer = adam(model, self.rate * float(typical))
-        return descend(model, optimizer, batches, lambda x, y: self.loss(model(x), y)).eval()
+        sizes = [weight.float().square().mean().sqrt().cpu() for weight in _matrices(model)]
+        copy = _thawed(copy_model(model))
+        optimizer = adam(copy, self.rate * float(torch.stack(sizes).median()))
+        batches = retained.sample(min(1, RELEARNING_STEPS / len(retained)))
+        return descend(copy, optimizer, batches, partial(self.loss, copy)).eval()
+
+    def _has_gradient(self, model: nn.Module, examples: Loader) -> bool:
+        """A model that answers from a table, or with quantised layers, has none."""
+        thawed = model if trainable(model) else _thawed(copy_model(model))
+        x, y = next(iter(examples.in_order()))
+        with torch.enable_grad():
+            return self.loss(thawed, x[:2], y[:2]).requires_grad
+
+
+def _joined(batches: Iterable[Tensor]) -> np.ndarray:
+    return torch.cat([batch.cpu().float() for batch in batches]).numpy()
 
 
 def _near(targets: Loader, noise: float) -> Iterator[tuple[Tensor, Tensor]]:
@@ -91,6 +116,14 @@ def _near(targets: Loader, noise: float) -> Iterator[tuple[Tensor, Tensor]]:
             yield x + noise * x.std(0, correction=0) * torch.randn_like(x), y
         else:
             yield torch.where(torch.rand(x.shape, device=x.device) < noise, x.roll(1, 0), x), y
+
+
+def _thawed(model: nn.Module) -> nn.Module:
+    """Freezing every weight does not stop whoever holds the model from training it."""
+    if not trainable(model):
+        for weight in model.parameters():
+            weight.requires_grad_(weight.is_floating_point())
+    return model
 
 
 def _rounded(model: nn.Module, bits: int) -> nn.Module:
@@ -103,6 +136,5 @@ def _rounded(model: nn.Module, bits: int) -> nn.Module:
 
 
 def _matrices(model: nn.Module) -> list[Tensor]:
-    if not (matrices := [weight.detach() for weight in model.parameters() if weight.ndim > 1]):
-        raise TypeError("the model has no matrix of weights")
-    return matrices
+    weights = (weight.detach() for weight in model.parameters())
+    return [weight for weight in weights if weight.ndim > 1 and weight.is_floating_point() and weight.numel()]

@@ -9,8 +9,9 @@ from torch import nn
 
 from ulib.data.dataset import Dataset
 from ulib.errors import UlibError, unknown
-from ulib.fleet.jobs import Context, Method, Setup, Train
+from ulib.fleet.jobs import Context, Method, Train
 from ulib.fleet.loader import Loader
+from ulib.fleet.networks import NetworkTrainer
 from ulib.loading import load_object
 from ulib.unlearning import baselines, distillation, saliency, sisa, text
 
@@ -155,8 +156,8 @@ def apply(
         data: The dataset of the loaders.
         factory: Builds a fresh model, and `train` trains it, for methods that start again.
     """
-    setup = Setup(data, factory, train, retain.batch_size, retain.augment, str(retain.x.device))
-    return method(unlearn).apply(model, retain, forget, validation, context=Context(setup, [seed]))
+    trainer = NetworkTrainer(data, factory, train, retain.batch_size, retain.augment, str(retain.x.device))
+    return method(unlearn).apply(model, retain, forget, validation, context=Context(trainer, [seed]))
 
 
 def look_up(unlearn: str | Callable[..., Any] | Method, built_in: Mapping[str, Method]) -> Method:

@@ -5,10 +5,10 @@ from itertools import chain, repeat
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from ulib.data.text import PADDING
+from ulib.data.dataset import PADDING
 from ulib.errors import UlibError
 from ulib.fleet.loader import Loader
-from ulib.fleet.models.text import TextRecipe, adamw, linear_decay, span_log_probs, token_loss
+from ulib.fleet.text.training import TextRecipe, adamw, label_log_probs, linear_decay, only_last, token_loss
 from ulib.fleet.training import descend
 from ulib.fleet.weights import copy_model
 
@@ -40,14 +40,14 @@ def forget_spans(
     retained = chain.from_iterable(repeat(retain.rebatched(batch_size)))
 
     def loss(x: Tensor, y: Tensor) -> Tensor:
-        log_probs = span_log_probs(model(x), y, span)
+        y = only_last(y, span)
+        log_probs = label_log_probs(model, x, y)
         if original is None:
-            value = log_probs.mean() if span else log_probs.sum() / (y != PADDING).sum()
+            value = log_probs.sum() / (y != PADDING).sum().clamp(min=1)
         else:
-            value = npo_loss(log_probs, span_log_probs(original(x), y, span), beta)
+            value = npo_loss(log_probs, label_log_probs(original, x, y), beta)
         if retain_weight:
-            kept_x, kept_y = next(retained)
-            value = value + retain_weight * token_loss(model(kept_x), kept_y)
+            value = value + retain_weight * token_loss(model, *next(retained))
         return value
 
     descend(model, adamw(model, lr), forget.rebatched(batch_size), loss, epochs=epochs, rate=linear_decay)

@@ -1,8 +1,8 @@
 """A user's causal language model and its tokenizer. A saved model loads whole, or is refused."""
 
+import math
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,8 @@ from ulib.data.hub import (
     quietly,
     saved_settings,
 )
-from ulib.data.texts import Text
-from ulib.errors import UlibError, check_whole
+from ulib.errors import UlibError
 
-_PLAIN = "Question: {question}\nAnswer: "
-_DATE = "10 Apr 2025"  # some chat templates would print today's; this is OpenUnlearning's
-_MARK = "\ue000"  # stands for the answer while a chat is laid out
 _ADAPTER = "adapter_config.json"
 _NOT_CAUSAL = "ulib audits causal language models, which predict each token from the tokens before it."
 
@@ -185,53 +181,16 @@ def check_causal(model: nn.Module, name: object) -> None:
         raise UlibError(f"{name} sees the tokens that it should predict. Choose a causal language model.")
 
 
-@dataclass(frozen=True)
-class Encoder:
-    """Lays a text out by `template`, else by the tokenizer's chat template, else as question and answer."""
-
-    tokenizer: Any
-    template: str | None = None
-    system: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.template is not None and "{question}" not in self.template:
-            raise UlibError(
-                f"template is all that comes before the answer, with {{question}} in it, like {_PLAIN!r}."
-            )
-
-    def prompt(self, text: Text) -> str:
-        if self._is_chat(text):
-            turns = [("system", self.system)] * bool(self.system) + [*text.chat, ("assistant", _MARK)]
-            chat = [{"role": role, "content": said} for role, said in turns]
-            return self.tokenizer.apply_chat_template(chat, tokenize=False, date_string=_DATE).rpartition(
-                _MARK
-            )[0]
-        if not text.chat:
-            return text.prompt
-        asked = (self.template or _PLAIN).replace("{question}", "\n".join(said for _, said in text.chat))
-        return f"{self.system}\n{asked}" if self.system else asked
-
-    def _is_chat(self, text: Text) -> bool:
-        return bool(text.chat and not self.template and self.tokenizer.chat_template)
-
-    def __call__(self, text: Text) -> tuple[list[int], int]:
-        """The tokens up to the answer's end, and the position of the first one that is scored."""
-        prompt = self.prompt(text)
-        found = self.tokenizer(
-            prompt + text.answer,
-            add_special_tokens=not self._is_chat(text),
-            return_offsets_mapping=True,
-            verbose=False,
+def check_vocabulary(model: Any, highest_token: int) -> None:
+    if hasattr(model, "get_input_embeddings") and highest_token >= len(model.get_input_embeddings().weight):
+        raise UlibError(
+            "The texts have tokens that the model lacks. Give the model's own tokenizer as `tokenizer`, or "
+            "give load_text the same model."
         )
-        # By characters, since the prompt's last space often joins the answer's first token.
-        scored = [at for at, (_, end) in enumerate(found["offset_mapping"]) if at and end > len(prompt)]
-        if not scored:
-            raise UlibError(
-                f"The text {text.answer!r:.60} has no token to predict after its first. Leave it out."
-            )
-        return found["input_ids"][: scored[-1] + 1], scored[0]
 
 
-def window_of(model: nn.Module, wanted: int) -> int:
-    check_whole("window", wanted, 4)
-    return min(wanted, getattr(getattr(model, "config", None), "max_position_embeddings", None) or wanted)
+def context_length(model: nn.Module) -> float:
+    """The most tokens of a text that the model can read at once, or infinity if it does not say."""
+    limit = getattr(getattr(model, "config", None), "max_position_embeddings", None) or math.inf
+    soft_prompt = getattr(getattr(model, "active_peft_config", None), "num_virtual_tokens", 0)
+    return limit - soft_prompt

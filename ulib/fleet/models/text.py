@@ -1,30 +1,24 @@
-"""Causal language models: how they are built, trained and read.
-
-Each maps a batch to logits `[batch, positions, tokens]`, and a label is the token that follows its position.
-"""
+"""The language models of the book's studies, which read the passages of `load_text`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, linear, scaled_dot_product_attention
+from torch.nn.functional import linear, scaled_dot_product_attention
 
-from ulib.data.dataset import Dataset
-from ulib.data.text import PADDING, TINY
+from ulib.data.dataset import PADDING, Dataset
+from ulib.data.passages import TINY
 from ulib.errors import UlibError
 from ulib.fleet.caching import cached_map
 from ulib.fleet.compute import Compute
 from ulib.fleet.fingerprint import fingerprint
 from ulib.fleet.jobs import clock
-from ulib.fleet.loader import Loader
-from ulib.fleet.models.checkpoint import causal_model, check_causal
+from ulib.fleet.models.checkpoint import causal_model, check_causal, check_vocabulary, context_length
 from ulib.fleet.outputs import output_tensor
 from ulib.fleet.store import Arrays
-from ulib.fleet.training import descend, trainable
 from ulib.report import Work
 
 _CHUNK = 64  # passages that go through a frozen trunk at once
@@ -39,28 +33,15 @@ def last(values: Tensor, labels: Tensor, span: int | None) -> Tensor:
     return values[rows, ends + torch.arange(-span, 0, device=labels.device)]
 
 
-def span_log_probs(outputs: Any, labels: Tensor, span: int | None) -> Tensor:
-    """The log-probability of each of the last `span` tokens given its true prefix, `[batch, span]`.
-
-    Without a span it is that of every label, and 0 for padding.
-    """
-    logits, labels = last(output_tensor(outputs), labels, span), last(labels, labels, span)
-    log_probs = logits.float().log_softmax(2).gather(2, labels.clamp(min=0)[..., None])[..., 0]
-    return log_probs.masked_fill(labels == PADDING, 0)
-
-
-def token_loss(outputs: Any, labels: Tensor) -> Tensor:
-    return cross_entropy(output_tensor(outputs).flatten(0, 1), labels.flatten(), ignore_index=PADDING)
-
-
 def read_span(logits: Tensor, labels: Tensor, *, span: int | None = 7) -> dict[str, Tensor]:
     """Of each passage's last `span` tokens, or with None all: their mean log-probability (`signal`), and the
     share that the model ranks first (`correct`). Give it to an `Experiment` as `read`."""
     _check_span(labels, span or 1)
     logits, labels = last(output_tensor(logits), labels, span), last(labels, labels, span)
     counts = (labels != PADDING).sum(1)
+    log_probs = logits.float().log_softmax(2).gather(2, labels.clamp(min=0)[..., None])[..., 0]
     return {
-        "signal": span_log_probs(logits, labels, span).sum(1) / counts,
+        "signal": log_probs.masked_fill(labels == PADDING, 0).sum(1) / counts,
         "correct": (logits.max(2).indices == labels).sum(1) / counts,
     }
 
@@ -70,35 +51,6 @@ def _check_span(labels: Tensor, span: int) -> None:
         raise UlibError(
             f"A passage has {shortest} labels, too few for a span of {span}. Give load_text the same span."
         )
-
-
-def adamw(model: nn.Module, lr: float) -> torch.optim.AdamW:
-    return torch.optim.AdamW(trainable(model), lr, weight_decay=0.01, fused=True)
-
-
-def linear_decay(progress: float) -> float:
-    return 1 - progress
-
-
-@dataclass(frozen=True, kw_only=True)
-class TextRecipe:
-    """Next-token training by AdamW, with a rate that falls linearly to zero.
-
-    A recipe is a `train(model, loader) -> model` function.
-    """
-
-    epochs: int
-    lr: float = 5e-5
-
-    def __post_init__(self) -> None:
-        if not (self.epochs >= 1 and self.lr > 0):
-            raise UlibError(f"epochs must be at least 1 and lr above 0, not {self.epochs} and {self.lr}.")
-
-    def __call__(self, model: nn.Module, loader: Loader) -> nn.Module:
-        def loss(x: Tensor, y: Tensor) -> Tensor:
-            return token_loss(model(x), y)
-
-        return descend(model, adamw(model, self.lr), loader, loss, epochs=self.epochs, rate=linear_decay)
 
 
 class TinyTransformer(nn.Module):
@@ -226,13 +178,10 @@ class LanguageModel:
         )
 
 
-@torch.no_grad()
 def _check(model: Whole, name: str, passages: Dataset) -> None:
-    most = getattr(model.body.config, "max_position_embeddings", None)
-    if most and passages.x.shape[1] > most:
+    if passages.x.shape[1] > (most := context_length(model.body)):
         raise UlibError(f"{name} reads at most {most} tokens. Lower length.")
-    if int(passages.y.max()) >= model.body.get_input_embeddings().num_embeddings:
-        raise UlibError(f"These passages have tokens that {name} lacks. Give load_text the same model.")
+    check_vocabulary(model.body, int(passages.y.max()))
     check_causal(model, name)
 
 

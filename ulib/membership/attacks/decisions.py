@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ulib.errors import UlibError, unknown
 from ulib.membership.attacks.holdout import group_codes
 from ulib.membership.attacks.intervals import share_interval, two_way_margin
-from ulib.membership.evidence.evidence import positions
+from ulib.membership.evidence.arrays import positions
 from ulib.report import Estimate
 
 _FPRS = {"tpr@0.1%": 0.001, "tpr@1%": 0.01, "tpr@5%": 0.05}

@@ -16,7 +16,7 @@ from ulib.membership.attacks import offline
 from ulib.membership.attacks.decisions import Decisions
 from ulib.membership.attacks.holdout import FLOOR, MissingInput, group_codes, hold_out, standardise
 from ulib.membership.attacks.logistic import cross_fitted_log_odds, log_odds, loss_of
-from ulib.membership.attacks.pooled import pools
+from ulib.membership.attacks.pooled import CANARIES, ORDINARY, pools
 from ulib.membership.evidence import FORGET, OUT, RETAIN, Evidence
 
 Attack = Callable[..., Decisions | ArrayLike]
@@ -54,7 +54,7 @@ def play(evidence: Evidence, attack: str | Attack, **options: Any) -> Decisions:
     if callable(attack):
         scores = attack(evidence, **options)
         return scores if isinstance(scores, Decisions) else decisions_on(evidence, np.asarray(scores))
-    if attack in ("pooled", "pooled_canaries") and attack in (found := pools(evidence)):
+    if attack in (CANARIES, ORDINARY) and attack in (found := pools(evidence)):
         return found[attack].decisions
     if attack not in ATTACKS:
         raise unknown("attack", attack, ATTACKS)

@@ -70,12 +70,10 @@ def offline_lira(
     return surprise(audited, np.where(enough, out, np.nan), _moments, two_sided, per_example)[0]
 
 
-def offline_rmia(
-    signal: np.ndarray, reference: np.ndarray, population: np.ndarray, gamma: float = 1.0
-) -> np.ndarray:
-    """RMIA's scores for one model's logits. `population` masks the examples that it never trained on."""
-    marginal = offline_marginal(_moments(np.exp(log_probability(reference, "logit")))[0], 0.3)
-    return share_beaten(log_probability(signal, "logit") - np.log(marginal), population, gamma)[0]
+def rmia_log_ratio(signal: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """Offline RMIA's log(p / p̄), from logits. For one model, its population would only add ties."""
+    mean_out = np.nanmean(np.exp(log_probability(reference, "logit")), axis=0)
+    return log_probability(signal, "logit") - np.log(offline_marginal(mean_out, 0.3))
 
 
 def _moments(reference: np.ndarray) -> np.ndarray:

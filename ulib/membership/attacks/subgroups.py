@@ -6,77 +6,89 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ulib.membership.attacks.holdout import group_codes, standardise
+from ulib.membership.attacks.holdout import standardise
+from ulib.membership.attacks.trace import mean_of_other_groups
 from ulib.membership.evidence import FORGET, OUT, Evidence
 
-_CANDIDATES, _EXACT_UP_TO = 30, 60
+_EXACT_UP_TO = 60  # observations. The normal curve is far too cautious in the tail of a short list
+FALSE_DISCOVERIES = 0.05
 
 
-class Pocket(NamedTuple):
-    """The most suspicious of one `kind`. `p` is corrected for their number, and `least` is its floor."""
+class Subgroups(NamedTuple):
+    """A two-sided rank test of forgotten against unseen, in each example, each model or each class."""
 
-    kind: str
-    name: object
-    auc: float
-    p: float
-    least: float
+    names: np.ndarray
+    auc: np.ndarray
+    p: np.ndarray
+
+    @property
+    def worst(self) -> int:
+        """The position of the most suspicious one."""
+        return int(np.lexsort((-np.abs(self.auc - 0.5), self.p))[0])
+
+    @property
+    def corrected_p(self) -> float:
+        """The least p-value, corrected for the number of tests."""
+        return min(1.0, len(self.p) * float(self.p.min()))
+
+    @property
+    def stands_out(self) -> np.ndarray:
+        """Which ones differ from chance, with few false discoveries among them."""
+        return stats.false_discovery_control(self.p) <= FALSE_DISCOVERIES
 
 
-def pockets(evidence: Evidence) -> list[Pocket]:
-    """Two-sided rank tests of forgotten against unseen. Nothing that is ranked has seen the roles."""
-    names, mean = evidence.units()
+def subgroup_tests(evidence: Evidence) -> dict[str, Subgroups]:
+    """The tests by `example`, `model` and `class`. Nothing that is ranked has seen the roles."""
+    names, by_person = evidence.units()
+    forgotten = by_person(evidence.role == FORGET) > 0.5
     asked = np.isin(evidence.role, (OUT, FORGET))
     [signal], _ = standardise(np.where(asked, evidence.unlearned, np.nan))
-    heads, cells = mean(evidence.role == FORGET) > 0.5, pd.DataFrame(mean(signal))
-    cells = cells.sub((cells - cells.median()).median(axis=1), axis=0)  # less each model's offset
-    # An example's usual signal comes from other blocks: within one, the role tells which models were asked.
-    blocks = cells.groupby(group_codes(evidence.group, evidence.models))
-    others = cells.count() - blocks.transform("count")
-    usual = (cells.sum() - blocks.transform("sum")) / others.where(others > 0)
-    surprise = (cells - usual).to_numpy()
-    found = [
-        _strongest("example", names, cells.to_numpy().T, heads.T),
-        _strongest("model", np.arange(evidence.models), surprise, heads),
-    ]
+    cells = pd.DataFrame(by_person(signal))
+    model_offsets = (cells - cells.median()).median(axis=1)
+    signal = cells.sub(model_offsets, axis=0).to_numpy()
+    surprise = signal - mean_of_other_groups(signal, evidence.group).to_numpy()
+    found = {
+        "example": _test_each_line(names, signal.T, forgotten.T),
+        "model": _test_each_line(np.arange(evidence.models), surprise, forgotten),
+    }
     if evidence.label is not None and evidence.person is None:
-        found.append(_strongest_class(evidence.label, surprise, heads))
-    return [pocket for pocket in found if pocket]
+        found["class"] = _test_each_class(evidence.label, surprise, forgotten)
+    return {kind: tests for kind, tests in found.items() if len(tests.p)}
 
 
-def _strongest(kind: str, names: np.ndarray, values: np.ndarray, heads: np.ndarray) -> Pocket | None:
-    excess, variance, pairs = rank_sums(values, heads)
-    if not (tested := int((pairs > 0).sum())):
-        return None
-    results = []
-    for line in np.argsort(-np.abs(excess) / np.sqrt(variance.clip(min=1e-9)))[: min(_CANDIDATES, tested)]:
-        sides = [values[line, side & ~np.isnan(values[line])] for side in (heads[line], ~heads[line])]
-        if min(sizes := [len(side) for side in sides]):
-            # The normal curve is far too cautious in the tail of a short list.
-            test = stats.mannwhitneyu(*sides, method="exact" if sum(sizes) <= _EXACT_UP_TO else "asymptotic")
-            floor = 2 * tested * stats.hypergeom.pmf(sizes[0], sum(sizes), sizes[0], sizes[0])
-            results.append(
-                Pocket(kind, names[line], test.statistic / pairs[line], min(1, tested * test.pvalue), floor)
-            )
-    return min(results, key=lambda pocket: pocket.p, default=None)
-
-
-def _strongest_class(label: np.ndarray, values: np.ndarray, heads: np.ndarray) -> Pocket | None:
-    """Within each model, where roles are random, so that a model that is good at a class accuses nothing."""
-    classes, results = np.unique(label), []
-    for name in classes:
-        excess, variance, pairs = (
-            part.sum() for part in rank_sums(values[:, label == name], heads[:, label == name])
-        )
-        if variance > 0:
-            p = 2 * len(classes) * stats.norm.sf(abs(excess) / np.sqrt(variance))
-            results.append(Pocket("class", name, 0.5 + excess / pairs, min(1, p), 0))
-    return min(results, key=lambda pocket: pocket.p, default=None)
-
-
-def rank_sums(values: np.ndarray, heads: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def rank_sums(values: np.ndarray, forgotten: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each line, Mann and Whitney's U less its mean under the null, its variance there, and its pairs."""
     ranks = pd.DataFrame(values).rank(axis=1).to_numpy()
     known = ~np.isnan(ranks)
-    count, positives = known.sum(1), (heads & known).sum(1)
-    centred, pairs = np.where(known, ranks - (count[:, None] + 1) / 2, 0), positives * (count - positives)
-    return (centred * heads).sum(1), pairs * (centred**2).sum(1) / (count * (count - 1)).clip(min=1), pairs
+    count = known.sum(axis=1)
+    positives = (forgotten & known).sum(axis=1)
+    pairs = positives * (count - positives)
+    centred = np.where(known, ranks - (count[:, None] + 1) / 2, 0)
+    variance = pairs * (centred**2).sum(axis=1) / (count * (count - 1)).clip(min=1)
+    return (centred * forgotten).sum(axis=1), variance, pairs
+
+
+def _test_each_line(names: np.ndarray, values: np.ndarray, forgotten: np.ndarray) -> Subgroups:
+    # Sorting moves NaN to the end, so that lines with the same numbers of observations are tested at once.
+    positives = np.sort(np.where(forgotten, values, np.nan), axis=1)
+    negatives = np.sort(np.where(forgotten, np.nan, values), axis=1)
+    sizes = np.column_stack([(~np.isnan(side)).sum(axis=1) for side in (positives, negatives)])
+    tested = sizes.min(axis=1) > 0
+    auc, p = np.empty((2, len(values)))
+    for first, second in np.unique(sizes[tested], axis=0):
+        lines = (sizes == (first, second)).all(axis=1)
+        method = "exact" if first + second <= _EXACT_UP_TO else "asymptotic"
+        test = stats.mannwhitneyu(positives[lines, :first], negatives[lines, :second], axis=1, method=method)
+        auc[lines] = test.statistic / (first * second)
+        p[lines] = test.pvalue
+    return Subgroups(names[tested], auc[tested], np.nan_to_num(p[tested], nan=1))
+
+
+def _test_each_class(label: np.ndarray, values: np.ndarray, forgotten: np.ndarray) -> Subgroups:
+    """Within each model, where roles are random, so that a model that is good at a class accuses nothing."""
+    classes = np.unique(label)
+    by_class = [rank_sums(values[:, label == name], forgotten[:, label == name]) for name in classes]
+    excess, variance, pairs = np.sum(by_class, axis=2).T
+    tested = variance > 0
+    z = excess[tested] / np.sqrt(variance[tested])
+    return Subgroups(classes[tested], 0.5 + excess[tested] / pairs[tested], 2 * stats.norm.sf(np.abs(z)))

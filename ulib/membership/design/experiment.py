@@ -1,6 +1,6 @@
 """A fleet run on a schedule, which turns unlearning methods into `Evidence`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,15 +8,17 @@ import numpy as np
 
 from ulib import unlearning
 from ulib.errors import UlibError
-from ulib.fleet import Fleet, Method
+from ulib.fleet import Fleet, Method, Readings
 from ulib.fleet.jobs import Read
-from ulib.fleet.outputs import read_classifier, read_posteriors
-from ulib.fleet.store import Arrays
+from ulib.fleet.outputs import read_posteriors
 from ulib.membership.design.schedule import Schedule
-from ulib.membership.evidence import FORGET, RETAIN, Evidence
+from ulib.membership.evidence import Evidence
+from ulib.membership.evidence.building import check_trained, count_diverged, evidence_from, measures_of
 from ulib.report import Estimate, Work, label, mean_interval
 
 Methods = Iterable[str | Callable[..., Any] | Method]
+# Retraining from other seeds than the method `retrain`, so that the two can be compared.
+INDEPENDENT_RETRAINING = replace(unlearning.method("retrain"), stream=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,16 +87,14 @@ class Experiment:
         chosen = [unlearning.method(method) for method in methods]
         if len({method.name for method in chosen}) < len(chosen):
             raise UlibError(f"Each method needs a name of its own: {', '.join(m.name for m in chosen)}.")
-        before, *reference = self._observe([None, _reference()] if retrained else [None])
-        if not all(np.isfinite(readings["signal"]).all() for readings in (before, *reference)):
-            raise UlibError(
-                "Training diverged before any unlearning. Lower the learning rate, or scale the inputs."
-            )
-        results = list(zip(chosen, self._observe(chosen, batch), strict=True))
+        before, *others = self._read([None, INDEPENDENT_RETRAINING] if retrained else [None])
+        check_trained(before, *others)
+        reference = others[0] if others else None
+        results = list(zip(chosen, self._read(chosen, batch), strict=True))
         for method, after in results:
             if reference and method == unlearning.method("retrain"):  # so that Retrain has one accuracy
-                reference[0]["correct"] = after["correct"]
-        return {method.name: self._outcome(method, before, after, *reference) for method, after in results}
+                reference = replace(reference, correct=after.correct)
+        return {method.name: self._outcome(method, before, after, reference) for method, after in results}
 
     def work(self, methods: Methods, *, retrained: bool = True) -> list[Work]:
         """What `run` would compute from an empty cache, for `plan`."""
@@ -108,47 +108,32 @@ class Experiment:
             work.append(Work(label(method.name), len(shadows), seconds))
         return work
 
-    def _observe(self, methods: list[Any], batch: np.ndarray | None = None) -> list[Arrays]:
-        read = self.read or (read_posteriors if self.probs else read_classifier)
+    def _read(self, methods: Sequence[Method | None], batch: np.ndarray | None = None) -> list[Readings]:
+        read = self.read or (read_posteriors if self.probs else None)
         rows = np.concatenate([self.schedule.targets, self.test])
-        return [
-            {name: array.sum(1) if name == "seconds" else array[:, -1] for name, array in readings.items()}
-            for readings in self.fleet.observe(self.schedule.shadows(batch), methods, rows, read)
-        ]
+        return self.fleet.read(self.schedule.shadows(batch), methods, rows, read=read)
 
     def _outcome(
-        self, method: Method, before: Arrays, after: Arrays, reference: Arrays | None = None
+        self, method: Method, before: Readings, after: Readings, retrained: Readings | None
     ) -> Outcome:
-        role, targets = self.schedule.role, len(self.schedule.targets)
-        correct = after["correct"][:, :targets]
-        with np.errstate(invalid="ignore"):
-            measures = {
-                "test_accuracy": after["correct"][:, targets:].mean(1),
-                "retain_accuracy": (correct * (role == RETAIN)).sum(1) / (role == RETAIN).sum(1),
-                "forget_accuracy": (correct * (role == FORGET)).sum(1) / (role == FORGET).sum(1),
-            }
-        measures |= {name: array.astype(float) for name, array in after.items() if array.ndim == 1}
-        test = {name: array[:, targets:] for name, array in after.items() if array.ndim == 2}
-        if diverged := int((~np.isfinite(after["signal"])).any(1).sum()):
+        schedule = self.schedule
+        test_rows = slice(len(schedule.targets), None)
+        measures = measures_of(after, schedule.role, test_rows)
+        per_row = {"signal": after.signal, "correct": after.correct, **after.scores}
+        test = {name: array[:, test_rows] for name, array in per_row.items() if array.ndim == 2}
+        if diverged := count_diverged(after):
             return Outcome(method, None, diverged, measures, test)
-        labels = self.fleet.data.y[self.schedule.targets]
-        evidence = Evidence(
-            original=before["signal"][:, :targets],
-            unlearned=after["signal"][:, :targets],
-            role=role,
+        labels = self.fleet.data.y[schedule.targets]
+        evidence = evidence_from(
+            schedule.role,
+            before,
+            after,
+            test_rows,
+            retrained=retrained,
             signal=self.signal,
-            retrained=reference["signal"][:, :targets] if reference else None,
-            example_id=self.schedule.targets,
+            example_id=schedule.targets,
             label=labels.numpy() if labels.ndim == 1 and self.fleet.data.classes else None,
-            group=self.schedule.group,
-            person=self.schedule.person,
-            original_probs=before["probs"][:, :targets] if "probs" in before else None,
-            unlearned_probs=after["probs"][:, :targets] if "probs" in before else None,
-            accuracy=measures["test_accuracy"],
-            retrained_accuracy=reference["correct"][:, targets:].mean(1) if reference else None,
+            group=schedule.group,
+            person=schedule.person,
         )
         return Outcome(method, evidence, 0, measures, test)
-
-
-def _reference() -> Method:
-    return replace(unlearning.method("retrain"), stream=1)

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ulib.data.dataset import Dataset
+from ulib.data.dataset import Dataset, content_hash
 from ulib.data.people import people_of
 from ulib.errors import UlibError, check_whole
 from ulib.files import write_atomically
-from ulib.membership.design.coins import Coins, looks
-from ulib.membership.design.split import deal
+from ulib.membership.design.few_trainings import few_trainings, stages_within
+from ulib.membership.design.planting import mislabel
+from ulib.membership.design.split import split_rows
 from ulib.membership.evidence import FORGET
 from ulib.report.stored import csv_bytes
 from ulib.tasks import Task
@@ -35,6 +36,8 @@ def write_plan(
     model trains on the rows to `retain` and on its own examples with the role `forget`, and then forgets
     those. Fill in `original`, `unlearned` and `accuracy`, and give that file to `ulib.attack`.
 
+    A plan knows only the labels, so its canaries are real rows with a wrong label.
+
     Args:
         labels: The class of each row of your data, or a `Dataset`. The other arguments are as for
             `ulib.audit`.
@@ -47,28 +50,30 @@ def write_plan(
     y = np.array(known.classes)[known.y.numpy()] if known else np.asarray(labels)
     if y.ndim != 1:
         raise UlibError("labels must hold one class for each row of your data.")
-    task = Task(None, {"data": (np.arange(len(y)), y)})
+    # An input stands as a number, which repeats wherever the input does.
+    inputs = pd.factorize(pd.Series(map(content_hash, known.x)))[0] if known else np.arange(len(y))
+    task = Task(None, {"data": (inputs, y)})
     task.people = None if group is None else people_of(group, {"data": len(y)})
-    design = deal(known or task.data, forget, forget_class, seed, task.people)
-    coins, task = Coins.toss(task, design, canaries, seed)
-    references, shadows = looks(trainings)[-1]
+    split = split_rows(task, forget, forget_class, seed)
+    design = few_trainings(task, split, stages_within(trainings), canaries, seed, planter=mislabel)
+    schedule = design.schedule
 
     every = np.arange(len(y))
-    rows = pd.DataFrame({"example": every, "use": "unused", "label": task.examples(every)[1]})
+    rows = pd.DataFrame({"example": every, "use": "unused", "label": design.task.examples(every)[1]})
     uses = {
-        "retain": coins.retained,
-        "target": coins.targets,
-        "validation": design.validation,
-        "test": design.test,
+        "retain": schedule.background[0],
+        "target": schedule.targets,
+        "validation": split.validation,
+        "test": split.test,
     }
     for use, chosen in uses.items():
         rows.loc[chosen, "use"] = use
-    roles = {
-        f"reference_{number + 1}": np.full(len(coins.targets), "reference") for number in range(references)
+    roles: dict[str, Any] = {
+        f"reference_{number + 1}": "reference" for number in range(len(design.references))
     }
-    shadow_roles = np.where(coins.schedule(shadows).role == FORGET, "forget", "out")
-    roles |= {f"shadow_{number}": role for number, role in enumerate(shadow_roles, start=1)}
-    targets = rows.loc[coins.targets, ["example", "label"]].assign(canary=coins.canary.astype(int))
+    for number, role in enumerate(schedule.role, start=1):
+        roles[f"shadow_{number}"] = np.where(role == FORGET, "forget", "out")
+    targets = rows.loc[schedule.targets, ["example", "label"]].assign(canary=design.canary.astype(int))
     table = pd.concat(targets.assign(model=model, role=role) for model, role in roles.items())
     columns = ["model", "example", "label", "canary", "role", "original", "unlearned", "accuracy"]
     if task.people is not None:

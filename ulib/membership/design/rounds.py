@@ -38,17 +38,17 @@ def forget_in_rounds(
     requests = [request for shadow in audited for request in shadow.requests]
     rows = np.unique(np.concatenate([*unseen, *requests]))
 
-    [originals] = fleet.observe(shadows[models:], [None], rows)
+    [originals] = fleet.read(shadows[models:], [None], rows)
     trained = np.stack([np.isin(rows, shadow.remaining(0)) for shadow in shadows[models:]])
-    reference = np.where(trained, np.nan, originals["signal"][:, 0])
+    reference = np.where(trained, np.nan, originals.signal)
 
     table: list[dict[str, Any]] = []
-    results = fleet.observe(audited, chosen, np.concatenate([rows, experiment.test]))
+    results = fleet.read_rounds(audited, chosen, np.concatenate([rows, experiment.test]))
     truth = np.stack([np.where(np.isin(rows, never), 0, -1) for never in unseen])
     for done in range(rounds):
         truth = np.where([np.isin(rows, shadow.requests[done]) for shadow in audited], 1, truth)
         for method, readings in zip(chosen, results, strict=True):
-            signal, correct = readings["signal"][:, done], readings["correct"][:, done, len(rows) :]
+            signal, correct = readings[done].signal, readings[done].correct[:, len(rows) :]
             accuracy = auc = Estimate(status="diverged")
             if np.isfinite(signal).all():
                 accuracy = mean_interval(correct.mean(1))

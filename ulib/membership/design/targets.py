@@ -10,7 +10,6 @@ import pandas as pd
 from ulib.errors import UlibError, unknown
 from ulib.fleet import Shadow, derive_seed
 from ulib.fleet.history import confidence_by_epoch
-from ulib.fleet.outputs import read_classifier
 from ulib.membership.attacks.holdout import FEWEST, FLOOR
 from ulib.membership.design.experiment import Experiment
 from ulib.membership.design.schedule import Schedule
@@ -52,8 +51,8 @@ def vulnerability(experiment: Experiment, *, candidates: int) -> pd.Series:
     best = np.sort(best[fewer[best] >= FEWEST])
     if not len(best):
         raise UlibError("Measuring vulnerability needs at least 6 shadows and 1 candidate.")
-    [readings] = experiment.fleet.observe(shadows, [None], seen[best], experiment.read or read_classifier)
-    scores = separation(readings["signal"][:, 0], member[:, best])
+    [readings] = experiment.fleet.read(shadows, [None], seen[best], read=experiment.read)
+    scores = separation(readings.signal, member[:, best])
     return pd.Series(scores, index=seen[best], name="vulnerability")
 
 

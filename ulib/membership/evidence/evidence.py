@@ -1,9 +1,10 @@
 """What a fleet of models said about each example before and after unlearning: the input of every attack."""
 
 import io
+import json
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,46 +12,32 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ulib.data.npz import NO_OBJECTS, open_npz
 from ulib.data.tables import read_table
 from ulib.errors import UlibError, unknown
 from ulib.files import write_atomically
-from ulib.membership.evidence.roles import FORGET, OUT, RETAIN, UNOBSERVED, check_names, check_size
+from ulib.membership.evidence.arrays import (
+    AXES,
+    AXIS_NAMES,
+    FORMAT,
+    REQUIRED,
+    as_array,
+    check_shape,
+    positions,
+    read_arrays,
+)
+from ulib.membership.evidence.roles import FORGET, OUT, check_size
 from ulib.membership.evidence.table import arrays_from_table
-from ulib.report import Pseudonyms
+from ulib.report import Pseudonyms, Rule
 
-FORMAT = 1
+FEW_TRAININGS, MANY_SHADOWS = "few_trainings", "many_shadows"
+DESIGNS = (FEW_TRAININGS, MANY_SHADOWS)
 SIGNALS = ("logit", "log_prob", "score")
 
-# m: models, e: examples, c: classes, r: references, v: views.
-_AXES = {
-    "original": "me",
-    "unlearned": "me",
-    "role": "me",
-    "retrained": "me",
-    "example_id": "e",
-    "label": "e",
-    "group": "m",
-    "original_probs": "mec",
-    "unlearned_probs": "mec",
-    "accuracy": "m",
-    "retrained_accuracy": "m",
-    "person": "e",
-    "reference": "re",
-    "reference_accuracy": "r",
-    "canary": "e",
-    "view": "v",
-    "reference_views": "rev",
-    "original_views": "mev",
-    "unlearned_views": "mev",
-}
-_REQUIRED = ("original", "unlearned", "role")
-_NAMES = ("example_id", "label", "group", "person", "view")
 _TOGETHER = [
     ("original_probs", "unlearned_probs"),
-    ("view", "reference_views", "original_views", "unlearned_views"),
+    ("view", "original_views", "unlearned_views"),
+    ("small_role", "small_original", "small_unlearned"),
 ]
-_AXIS_NAMES = {"m": "models", "e": "examples", "c": "classes", "r": "references", "v": "views"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,14 +59,20 @@ class Evidence:
         accuracy: Test accuracy of each unlearned model, from 0 to 1.
         retrained_accuracy: Test accuracy of each retrained model.
         person: Whose each example is. A person's examples share their role, and count as one.
-        reference: `[references, examples]`, the signal of models that trained on none of the examples. It
-            marks an audit of few trainings: all models retain the same rows, and a fair coin chose each role.
+        reference: `[references, examples]`, the signal of models that trained on none of the examples.
         reference_accuracy: Test accuracy of each reference.
         canary: Which examples were planted.
         view: The names of further readings of each example.
         reference_views: `[references, examples, views]`, those readings.
         original_views: `[models, examples, views]`, before unlearning.
         unlearned_views: The same after unlearning.
+        original_accuracy: Test accuracy of each model before unlearning.
+        small_role: Each example's role in one further run, in which a model served a small request.
+        small_original: That model's signal before the small request.
+        small_unlearned: Its signal afterwards.
+        design: `few_trainings` if all models retain the same rows and a fair coin chose each role, and
+            otherwise `many_shadows`. By default the first, if there are `reference` signals.
+        checks: Rules that were judged on the models themselves, because signals cannot show them.
     """
 
     original: np.ndarray
@@ -102,16 +95,26 @@ class Evidence:
     reference_views: np.ndarray | None = None
     original_views: np.ndarray | None = None
     unlearned_views: np.ndarray | None = None
+    original_accuracy: np.ndarray | None = None
+    small_role: np.ndarray | None = None
+    small_original: np.ndarray | None = None
+    small_unlearned: np.ndarray | None = None
+    design: str = ""
+    checks: tuple[Rule, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "signal", str(self.signal))
         if self.signal not in SIGNALS:
             raise unknown("signal", self.signal, SIGNALS)
+        if not self.design:
+            object.__setattr__(self, "design", MANY_SHADOWS if self.reference is None else FEW_TRAININGS)
+        if self.design not in DESIGNS:
+            raise unknown("design", self.design, DESIGNS)
         sizes: dict[str, int] = {}
-        for name in _AXES:
-            if name in _REQUIRED or getattr(self, name) is not None:
-                array = _as_array(name, getattr(self, name))
-                _check_shape(name, array, sizes)
+        for name in AXES:
+            if name in REQUIRED or getattr(self, name) is not None:
+                array = as_array(name, getattr(self, name))
+                check_shape(name, array, sizes)
                 object.__setattr__(self, name, array)
         check_size(self.models, self.examples)
         self._check_values()
@@ -133,11 +136,23 @@ class Evidence:
         picks = {"m": models, "e": examples}
         arrays = self._arrays()
         for name in arrays:
-            for position, axis in enumerate(_AXES[name]):
+            for position, axis in enumerate(AXES[name]):
                 if picks.get(axis) is not None:
-                    kept = positions(picks[axis], arrays[name].shape[position], _AXIS_NAMES[axis])
+                    kept = positions(picks[axis], arrays[name].shape[position], AXIS_NAMES[axis])
                     arrays[name] = arrays[name].take(kept, axis=position)
         return replace(self, **arrays)
+
+    def doing_nothing(self) -> "Evidence":
+        """The evidence that a method would have left if it had returned every model unchanged."""
+        return replace(
+            self,
+            unlearned=self.original,
+            unlearned_probs=self.original_probs,
+            unlearned_views=self.original_views,
+            accuracy=self.original_accuracy,
+            small_unlearned=self.small_original,
+            checks=(),
+        )
 
     def units(
         self, chosen: np.ndarray | slice = slice(None)
@@ -170,7 +185,9 @@ class Evidence:
         if not names:
             arrays |= self._pseudonyms()
         buffer = io.BytesIO()
-        np.savez_compressed(buffer, format=FORMAT, signal=self.signal, **arrays)
+        checks = json.dumps([rule._replace(estimate=None)._asdict() for rule in self.checks])
+        arrays |= {"signal": self.signal, "design": self.design, "checks": checks}
+        np.savez_compressed(buffer, format=FORMAT, **arrays)
         return buffer.getvalue()
 
     @classmethod
@@ -183,17 +200,17 @@ class Evidence:
         if not file.is_file():
             raise UlibError(f"There is no file {file}. Give the path of an .npz file or a table.")
         if file.suffix.lower() in (".npz", ".npy"):
-            return cls(**_read_arrays(file))
+            return cls(**read_arrays(file))
 
         return cls(**arrays_from_table(read_table(file, **reading)))
 
     def __repr__(self) -> str:
-        optional = [field.name for field in fields(self)[4:] if getattr(self, field.name) is not None]
+        optional = [name for name in self._arrays() if name not in REQUIRED]
         extras = f", with {', '.join(optional)}" if optional else ""
         return f"Evidence({self.models} models × {self.examples} examples, signal {self.signal}{extras})"
 
     def _arrays(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _AXES if getattr(self, name) is not None}
+        return {name: getattr(self, name) for name in AXES if getattr(self, name) is not None}
 
     def _pseudonyms(self) -> dict[str, np.ndarray]:
         """The arrays that may name people, numbered as a saved report numbers them."""
@@ -209,7 +226,7 @@ class Evidence:
         arrays = self._arrays()
         queried = (self.role == OUT) | (self.role == FORGET)
         for name, array in arrays.items():
-            if _AXES[name].startswith("me") and name != "role":
+            if AXES[name].startswith("me") and name != "role":
                 missing = np.isnan(array).reshape(*self.role.shape, -1).any(axis=2) & queried
                 if missing.any():
                     model, example = np.argwhere(missing)[0]
@@ -219,80 +236,15 @@ class Evidence:
                     )
             if name.endswith(("_probs", "accuracy")) and ((array < -1e-3) | (array > 1 + 1e-3)).any():
                 raise UlibError(f"{name} must hold fractions from 0 to 1, not logits or percentages.")
-            if _AXES[name].startswith("re") and (np.isnan(array).any() or not len(array)):
+            if AXES[name].startswith("re") and (np.isnan(array).any() or not len(array)):
                 raise UlibError(f"{name} has gaps. Every reference must be read on every example.")
-        for names in _TOGETHER:
+            if name.startswith("small_") and np.isnan(array).any():
+                raise UlibError(f"{name} has gaps. Read the model on every example.")
+        together = [*_TOGETHER, ("view", "reference_views")] if "reference" in arrays else _TOGETHER
+        for names in together:
             if 0 < len(arrays.keys() & names) < len(names):
-                raise UlibError(
-                    f"Give {'both ' * (len(names) == 2)}{' and '.join(names)}, or "
-                    f"{'neither' if len(names) == 2 else 'none'}."
-                )
+                raise UlibError(f"Give {' and '.join(names)} together, or leave them out.")
         if self.signal == "log_prob" and (self.unlearned[queried] > 1e-3).any():
             raise UlibError(
                 "A log_prob signal cannot be positive. If these are losses, store minus the loss."
             )
-
-
-def positions(chosen: Any, count: int, what: str) -> np.ndarray:
-    """Positions, a mask or a slice, as positions among `count`."""
-    try:
-        if not isinstance(chosen, slice):
-            chosen = np.asarray(chosen) if len(chosen) else slice(0)
-        return np.arange(count)[chosen].ravel()
-    except (IndexError, TypeError) as error:
-        raise UlibError(
-            f"Choose among the {count} {what} by positions, a mask or a slice: {error}."
-        ) from error
-
-
-def _as_array(name: str, values: Any) -> np.ndarray:
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        values = values.double() if values.is_floating_point() else values
-    try:
-        array = np.asarray(values)
-        if name in _NAMES:
-            return array.astype(str) if array.dtype.kind in "OS" else array
-        if name == "role":
-            return _as_roles(array)
-        if name == "canary":
-            return array.astype(float).astype(bool)
-        if array.dtype.kind == "c":
-            raise TypeError("it is complex")
-        return array.astype(np.float32 if name.endswith("_probs") else np.float64, copy=False)
-    except UlibError:
-        raise
-    except (ValueError, TypeError) as error:
-        raise UlibError(f"{name} must be a rectangular array of numbers: {error}.") from error
-
-
-def _as_roles(array: np.ndarray) -> np.ndarray:
-    valid = np.isin(array, (OUT, RETAIN, FORGET, UNOBSERVED)) & (array.dtype.kind in "iuf")
-    if not valid.all():
-        raise UlibError(
-            f"role holds {array[~valid].tolist()[0]!r}. Use 0 for never trained on, 1 for retained, "
-            "2 for forgotten and -1 for not observed."
-        )
-    return array.astype(np.int8, copy=False)
-
-
-def _check_shape(name: str, array: np.ndarray, sizes: dict[str, int]) -> None:
-    axes = _AXES[name]
-    if array.ndim != len(axes) or array.shape != tuple(map(sizes.setdefault, axes, array.shape)):
-        expected = ", ".join(f"{sizes.get(axis, '')} {_AXIS_NAMES[axis]}".strip() for axis in axes)
-        raise UlibError(f"{name} must have the shape [{expected}], not {list(array.shape)}.")
-
-
-def _read_arrays(file: Path) -> dict[str, Any]:
-    advice = f"Save it with numpy.savez, as arrays of numbers or strings. {NO_OBJECTS}"
-    with open_npz(file, gigabytes=8, advice=advice) as saved:
-        stored = {key.strip().lower(): key for key in saved}
-        known = [name for name in (*_AXES, "signal", "format") if name in stored]
-        arrays: dict[str, Any] = {name: saved[stored[name]] for name in known}
-    version = np.ravel(arrays.pop("format", FORMAT)).tolist()
-    if version != [FORMAT]:
-        raise UlibError(f"{file} has format {version}, and this ulib reads format {FORMAT}. Upgrade ulib.")
-    check_names(list(stored), _REQUIRED, (*_AXES, "signal", "format"), "array")
-    if "signal" in arrays:
-        arrays["signal"] = "".join(np.ravel(arrays["signal"]).astype(str)[:3]).lower()
-    return arrays

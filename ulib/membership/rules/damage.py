@@ -38,7 +38,9 @@ def accuracy_rule(accuracy: float, baselines: Mapping[str, float], margin: float
         f"at most {100 * margin:g} points under {name}",
         measured,
         accuracy >= baselines[name] - margin,
-        f"The model is damaged: its test accuracy is {measured}. {remedy}",
+        f"The model is damaged: its test accuracy is {measured}.",
+        asks="Is the model still accurate?",
+        remedy=remedy,
     )
 
 
@@ -58,5 +60,7 @@ def skill_rule(
         f"at least half the skill of {name}",
         measured,
         not damaged,
-        f"The model is damaged: the skill of its probabilities is {measured}. {remedy}",
+        f"The model is damaged: the skill of its probabilities is {measured}.",
+        asks="Do the model's probabilities still tell inputs apart?",
+        remedy=remedy,
     )

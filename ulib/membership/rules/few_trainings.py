@@ -1,237 +1,233 @@
-"""The verdict on evidence of few trainings, what it could have caught, and what would settle it."""
+"""The verdict on evidence of few trainings."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
 from ulib.errors import UlibError
 from ulib.membership.attacks.decisions import Decisions
-from ulib.membership.attacks.games import Attack, play_own
+from ulib.membership.attacks.games import play_own
 from ulib.membership.attacks.holdout import MissingInput
-from ulib.membership.attacks.pooled import POOLED_SHARE, RUN_SHARE, Pool, pools
-from ulib.membership.design.coins import alpha_at, planned_looks
-from ulib.membership.evidence import Evidence
-from ulib.membership.rules.limits import CONTROL, Limits, accuracy_rule, game_rule
-from ulib.report import Estimate
-from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule, fold
+from ulib.membership.attacks.pooled import CANARIES, ORDINARY, POOLED_SHARE, RUN_SHARE, Pool, pools
+from ulib.membership.canaries.statistics import trace
+from ulib.membership.rules.findings import UNLEARN_HARDER, Findings, Trace
+from ulib.membership.rules.limits import CONTROL
+from ulib.report.planning import Band, needed_to_settle
+from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule
 
-MAX_EPSILON, FEWEST_SHADOWS, CHANCE = 0.5, 3, 0.05
-KINDS = {"pooled": "ordinary targets", "pooled_canaries": "canaries"}
-_SHARES = (0.005, 0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1.0)
-_DRAWS, _MISSES = 40, 2
-_FEWEST_TARGETS = 20  # fewer can give an interval of no width
+KINDS = {CANARIES: "canaries", ORDINARY: "ordinary targets"}
+MAX_EPSILON = 0.5
+CHANCE = 0.05  # a smaller p-value withholds PASS
+FEWEST_SHADOWS = 3
+REFERENCES = 2  # of a budget that is spent whole
 _USUAL_SHADOWS = 6
-_SPARE = 1.5  # a rerun's estimate will differ from this one
+_FEWEST_TARGETS = 20  # fewer can give an interval of no width
+_CLEAR_SHIFT = 3  # standard errors
 
 
-@dataclass(frozen=True, eq=False)
-class Findings:
-    """Both pools after unlearning and before, and the rules that they meet."""
+def checkpoints() -> Iterator[tuple[int, float]]:
+    """After how many shadows an audit checks for a leak, and the rate of false alarms that each check has.
 
-    evidence: Evidence
-    limits: Limits
-    attacks: Sequence[Attack] = ()
-    further: Sequence[Rule] = ()
+    Together with the small request's, these rates add up to 5%.
+    """
+    for shadows in (1, 2, 4, _USUAL_SHADOWS):
+        yield shadows, 0.01
+    for doublings in range(1, 40):
+        yield _USUAL_SHADOWS * 2**doublings, 0.005 / 2**doublings
+
+
+def alpha_at(shadows: int) -> float:
+    """A budget that ends between two checkpoints takes the later one's rate."""
+    return next(alpha for planned, alpha in checkpoints() if planned >= shadows)
+
+
+class FewTrainingsFindings(Findings):
+    """Each kind of target is judged by itself, because a method may recognise canaries."""
 
     @cached_property
     def pools(self) -> dict[str, Pool]:
         try:
             return pools(self.evidence)
         except MissingInput as error:
-            raise UlibError(f"This evidence has `reference` signals, so {error}") from None
+            raise UlibError(f"This evidence is of few trainings, so {error}") from None
 
     @cached_property
     def controls(self) -> dict[str, Pool]:
-        return pools(self.evidence, before=True)
+        """The same targets before unlearning."""
+        return pools(self.evidence.doing_nothing())
+
+    @property
+    def games(self) -> dict[str, Decisions]:
+        return {name: pool.decisions for name, pool in self.pools.items()}
 
     @cached_property
-    def own(self) -> dict[str, Decisions]:
-        """The user's attacks. As for ours, only the targets are clusters."""
+    def own_games(self) -> dict[str, Decisions]:
+        """As for our attack, only the targets are clusters."""
         return play_own(replace(self.evidence, group=np.zeros(self.evidence.models)), self.attacks)
-
-    @cached_property
-    def verdict(self) -> str:
-        return fold(self.rules).verdict
 
     @property
     def trainings(self) -> int:
-        return self.evidence.models + (0 if self.evidence.reference is None else len(self.evidence.reference))
+        references = 0 if self.evidence.reference is None else len(self.evidence.reference)
+        return self.tuning_trainings + references + self.evidence.models
 
-    def p_value(self, pool: Pool, times: float = 1) -> float:
-        """Corrected for the views, the tests and the pools."""
-        return min(1.0, len(self.pools) * pool.p_value(times))
+    def p_value(self, pool: Pool) -> float:
+        """Corrected for the views, the tests and the kinds of target."""
+        return min(1.0, len(self.pools) * pool.p_value)
 
-    def epsilon(self, pool: Pool, times: float = 1, views: list[int] | slice = slice(None)) -> float:
-        return pool.bets.epsilon(POOLED_SHARE * self._alpha(times) / len(self.pools), times, views)
+    def epsilon(self, pool: Pool, views: list[int] | slice = slice(None)) -> float:
+        return pool.bets.epsilon(POOLED_SHARE * self._alpha / len(self.pools), views)
 
-    def leaks(self, pool: Pool, times: float = 1) -> bool:
-        """Whether a pool is clearly beyond the limits, or would be with `times` the evidence."""
-        auc = pool.decisions.auc()
-        low = max(auc.value - (auc.value - auc.low) / np.sqrt(times), self.failed_run(pool))
-        high = low > 0.5 + self.limits.auc_margin
-        return self.p_value(pool, times) <= self._alpha(times) and (
-            high or self.epsilon(pool, times) > MAX_EPSILON
-        )
-
-    def trace(self, name: str) -> Estimate:
-        """(AUC − ½) as a share of the originals'. The interval takes both AUCs' ends, so it is wide."""
-        after, before = self.pools[name].decisions.auc(), self.controls[name].decisions.auc()
-        if not before.low > 0.5:
-            return Estimate(status="undefined")
-        ends = [(top - 0.5) / (bottom - 0.5) for top in after[1:3] for bottom in before[1:3]]
-        return Estimate((after.value - 0.5) / (before.value - 0.5), min(ends), max(ends))
-
-    def headline(self, pool: Pool) -> str:
-        return f"AUC {pool.decisions.auc():.3f}, ε ≥ {self.epsilon(pool):.2f}"
-
-    @cached_property
-    def rules(self) -> list[Rule]:
-        shadows = self.evidence.models
-        p = min(map(self.p_value, self.pools.values()))
-        before = "; ".join(f"{KINDS[name]} {self.headline(pool)}" for name, pool in self.controls.items())
-        rules = [
-            *(self._pool_rule(name, pool) for name, pool in self.pools.items()),
-            *(game_rule(name, decisions, self.limits) for name, decisions in self.own.items()),
-            Rule.check(
-                "chance",
-                f"p above {CHANCE:g}",
-                f"p = {p:.2g}",
-                p > CHANCE,
-                f"The unlearned models do seem to depend on what they forgot (p = {p:.2g}).",
-            ),
-            Rule.check(
-                CONTROL,
-                "a leak before unlearning",
-                before,
-                any(map(self.leaks, self.controls.values())),
-                f"Even the original models show no clear leak ({before}), so doing nothing could pass.",
-            ),
-            Rule.check(
-                "models",
-                f"at least {FEWEST_SHADOWS}",
-                str(shadows),
-                shadows >= FEWEST_SHADOWS,
-                f"PASS needs {FEWEST_SHADOWS} runs of the method, and it saw {shadows}.",
-            ),
-        ]
-        return rules + self.faults
-
-    @cached_property
-    def faults(self) -> list[Rule]:
-        """The rules that no further training would mend."""
-        evidence, rules = self.evidence, list(self.further)
-        if evidence.accuracy is not None and evidence.reference_accuracy is not None:
-            ours, theirs = evidence.accuracy.mean(), evidence.reference_accuracy.mean()
-            rule = accuracy_rule(ours, theirs, self.limits, whose="the references'")
-            rules.append(rule._replace(outcome=MET) if ours > theirs else rule)  # a better recipe is no fault
-        ordinary = np.ones(evidence.examples, bool) if evidence.canary is None else ~evidence.canary
-        if (
-            evidence.signal == "logit"
-            and evidence.label is not None
-            and len(set(evidence.label[ordinary])) == 1
-        ):
-            # Knowing a class does not depend on the coins, which only choose among its examples.
-            assert evidence.reference is not None
-            ours, theirs = ((one[:, ordinary] > 0).mean() for one in (evidence.unlearned, evidence.reference))
-            measured = f"{ours:.0%} against {theirs:.0%}"
-            reason = (
-                "The models still know the class: they give it to more of its examples than Retrain does "
-                f"({measured})."
-            )
-            rules.append(
-                Rule.check(
-                    "class",
-                    "known no better than by Retrain",
-                    measured,
-                    ours <= theirs + self.limits.accuracy_margin,
-                    reason,
-                )
-            )
-        return rules
-
-    def skipped_share(self) -> float | None:
-        """The least share of skipped requests that would have withheld PASS in 95% of simulated audits."""
-        rng = np.random.default_rng(0)
-        for share in _SHARES:
-            draws = (
-                {name: rng.random(pool.heads.shape) < share for name, pool in self.pools.items()}
-                for _ in range(_DRAWS)
-            )
-            misses = (1 for skipped in draws if not self._caught(skipped))
-            if len(list(islice(misses, _MISSES + 1))) <= _MISSES:
-                return share
-        return None
-
-    def exposed_examples(self) -> int | None:
-        """The fewest targets, the most memorised first, that would withhold PASS if never unlearned."""
-        name = next(iter(self.pools))
-        before = self.controls[name]
-        memorised = (before.surprise[..., 0] * before.heads).sum(0) / before.heads.sum(0).clip(min=1)
-        place = np.argsort(np.argsort(-memorised))
-        counts = np.unique(np.geomspace(1, len(place), 60).round().astype(int))
-        return next((int(count) for count in counts if self._caught({name: place < count})), None)
-
-    def settling_shadows(self) -> int | None:
-        """The first later look at which the verdict should be clear, if the estimates hold."""
-        shadows = self.evidence.models
-        suspect = min(map(self.p_value, self.pools.values())) <= CHANCE
-        controls = [pool for pool in self.controls.values() if self.p_value(pool) <= CHANCE]  # not mere noise
-        if min(len(pool.names) for pool in self.pools.values()) < _FEWEST_TARGETS and not suspect:
-            return None
-        if not controls and shadows < _USUAL_SHADOWS:  # too early to say that there is nothing to forget
-            return _USUAL_SHADOWS
-        widths = [pool.decisions.auc().high - pool.decisions.auc().value for pool in self.pools.values()]
-        for planned in (count for count, _ in planned_looks() if shadows < count <= 100 * shadows):
-            times = planned / shadows
-            if suspect and any(self.leaks(pool, times) for pool in self.pools.values()):
-                return planned
-            narrow = _SPARE * np.max(widths) / np.sqrt(times) < self.limits.auc_margin
-            if (
-                not suspect
-                and narrow
-                and planned >= FEWEST_SHADOWS
-                and any(self.leaks(pool, times) for pool in controls)
-            ):
-                return planned
-        return None
-
-    def _alpha(self, times: float) -> float:
-        return alpha_at(round(self.evidence.models * times))
+    def leaks(self, pool: Pool) -> bool:
+        """Whether the attack beats chance, and by more than the limits allow."""
+        if self.p_value(pool) > self._alpha:
+            return False
+        least_auc = max(pool.decisions.auc().low, self.failed_run(pool))
+        return least_auc > self._most_auc or self.epsilon(pool) > MAX_EPSILON
 
     def failed_run(self, pool: Pool) -> float:
         """The low end of the worst run's AUC, or 0 unless that run alone would be a finding."""
         auc, p = pool.worst_run
-        return auc.low if p * len(self.pools) <= RUN_SHARE * self._alpha(1) else 0.0
+        return auc.low if p * len(self.pools) <= RUN_SHARE * self._alpha else 0.0
+
+    def design_traces(self) -> dict[str, Trace]:
+        traces = {}
+        for name, pool in self.pools.items():
+            view = self._telling_view(pool)
+            share = trace(pool.shift_terms(view), self.controls[name].shift_terms(view), paired=True)
+            traces[name] = Trace(share, KINDS[name], pool.views[view])
+        return traces
+
+    def leak_rules(self) -> list[Rule]:
+        main = [self._pool_rule(name, pool) for name, pool in self.pools.items()]
+        return [*main, self._chance_rule(), *self._class_rules()]
+
+    def strength_rules(self) -> list[Rule]:
+        runs = self.evidence.models
+        enough_runs = Rule(
+            "models",
+            f"at least {FEWEST_SHADOWS} runs",
+            str(runs),
+            MET if runs >= FEWEST_SHADOWS else UNDECIDED,
+            f"PASS needs {FEWEST_SHADOWS} runs of the method, and the audit made {runs}.",
+            asks="Was the method run often enough?",
+        )
+        return [self._control_rule(), enough_runs]
+
+    def more_evidence(self) -> str:
+        shadows = self.evidence.models
+        bands = [
+            Band(pool.decisions.auc(), high=self._most_auc, expected=0.5) for pool in self.pools.values()
+        ]
+        needed = needed_to_settle(bands, shadows)
+        if needed is None or min(len(pool.names) for pool in self.pools.values()) < _FEWEST_TARGETS:
+            return "Audit more targets: ask to forget more examples, or give more data."
+        needed = max(needed, shadows + 1, _USUAL_SHADOWS)
+        planned = next(count for count, _ in checkpoints() if count >= needed)
+        return f"Audit again with `trainings={self.tuning_trainings + REFERENCES + planned}`."
+
+    @property
+    def _alpha(self) -> float:
+        return alpha_at(self.evidence.models)
+
+    @property
+    def _most_auc(self) -> float:
+        return 0.5 + self.limits.auc_margin
+
+    def _measured(self, pool: Pool) -> str:
+        return f"AUC {pool.decisions.auc():.3f}, ε ≥ {self.epsilon(pool):.2f}"
+
+    def _telling_view(self, pool: Pool) -> int:
+        """The signal, unless there is a leak that shifts only another view."""
+        if not self.leaks(pool):
+            return 0
+        terms = np.array([pool.shift_terms(view) for view in range(len(pool.views))])
+        errors = terms.std(axis=1).clip(min=1e-12) / np.sqrt(terms.shape[1])
+        z = np.abs(terms.mean(axis=1)) / errors
+        return int(z.argmax()) if z[0] < _CLEAR_SHIFT < z.max() else 0
 
     def _pool_rule(self, name: str, pool: Pool) -> Rule:
-        limit, measured = 0.5 + self.limits.auc_margin, self.headline(pool)
-        inside = pool.decisions.auc().high < limit and len(pool.names) >= _FEWEST_TARGETS
-        outcome = FAILED if self.leaks(pool) else MET if inside else UNDECIDED
-        reason = f"On {KINDS[name]} the AUC is not yet clearly under {limit:g}: {measured}."
-        if outcome == FAILED:
-            reason = f"The unlearned models give away which {KINDS[name]} they were trained on: {measured}."
-            if self.failed_run(pool) > limit > pool.decisions.auc().low:
+        auc, measured = pool.decisions.auc(), self._measured(pool)
+        outcome = MET if auc.high < self._most_auc and len(pool.names) >= _FEWEST_TARGETS else UNDECIDED
+        reason = f"On {KINDS[name]}, the attack has not been shown to fail: {measured}."
+        remedy = ""
+        if self.leaks(pool):
+            outcome = FAILED
+            reason = (
+                f"An attacker can tell which {KINDS[name]} the unlearned models were trained on: {measured}."
+            )
+            remedy = self.leak_remedy(name)
+            if self.failed_run(pool) > self._most_auc > auc.low:
                 reason += f" In one run alone the AUC is {pool.worst_run[0]:.3f}."
         return Rule(
-            name, f"AUC under {limit:g}, ε at most {MAX_EPSILON:g}", measured, outcome, reason, accuses=True
+            name,
+            f"AUC under {self._most_auc:g}, and ε at most {MAX_EPSILON:g}",
+            measured,
+            outcome,
+            reason,
+            accuses=True,
+            asks=f"Do the forgotten {KINDS[name]} look like ones that were never trained on?",
+            remedy=remedy,
+            estimate=auc,
         )
 
-    def _caught(self, skipped: dict[str, np.ndarray]) -> bool:
-        """Whether the bet on the signal alone speaks, once these heads read as they did before unlearning."""
-        for name, chosen in skipped.items():
-            pool, before = self.pools[name], self.controls[name].readings[..., :1]
-            after, tails = pool.readings[..., :1], ~pool.heads
-            scale = after[tails].std() / max(before[tails].std(), 1e-9)
-            untouched = (before - before[tails].mean()) * scale + after[tails].mean()
-            mixed = replace(
-                pool.only([0]), readings=np.where((chosen & pool.heads)[..., None], untouched, after)
+    def _chance_rule(self) -> Rule:
+        p = min(map(self.p_value, self.pools.values()))
+        return Rule(
+            "chance",
+            f"p above {CHANCE:g}",
+            f"p = {p:.2g}" if p > 1e-12 else "p < 1e-12",
+            MET if p > CHANCE else UNDECIDED,
+            f"The unlearned models seem to depend on what they forgot (p = {p:.2g}), but too faintly for "
+            "LEAK. With more trainings a chance result fades, and a real trace becomes clear.",
+            asks="Could an exact method have given these results by chance?",
+        )
+
+    def _control_rule(self) -> Rule:
+        measured = "; ".join(f"{KINDS[name]}: {self._measured(pool)}" for name, pool in self.controls.items())
+        outcome = MET if any(map(self.leaks, self.controls.values())) else UNDECIDED
+        reason = (
+            f"Even before unlearning the attack finds no clear leak ({measured}), so doing nothing could "
+            "pass."
+        )
+        remedy = ""
+        no_hint = min(map(self.p_value, self.controls.values())) > CHANCE
+        if no_hint and self.evidence.models >= _USUAL_SHADOWS:
+            outcome = FAILED
+            reason = (
+                f"The models never remembered anything measurable about the targets ({measured}). So the "
+                "audit cannot tell a method that forgets from one that does nothing."
             )
-            stake = 0.5 if len(pool.views) > 1 else 1  # what is left for the signal beside the other views
-            if stake * np.exp(mixed.bets.log_wealth(0).max().clip(max=50)) * CHANCE * POOLED_SHARE >= len(
-                self.pools
-            ):
-                return True
-        return False
+            remedy = "If your real model is larger or trained for longer, audit one that is as much so."
+        return Rule(
+            CONTROL,
+            "a leak before unlearning",
+            measured,
+            outcome,
+            reason,
+            asks="Would the audit have caught a method that does nothing?",
+            remedy=remedy,
+        )
+
+    def _class_rules(self) -> list[Rule]:
+        """Knowing a whole class does not depend on the coins, which only choose among its examples."""
+        evidence = self.evidence
+        if evidence.signal != "logit" or evidence.label is None or evidence.reference is None:
+            return []
+        ordinary = np.ones(evidence.examples, bool) if evidence.canary is None else ~evidence.canary
+        if len(set(evidence.label[ordinary])) != 1:
+            return []
+        unlearned = (evidence.unlearned[:, ordinary] > 0).mean()
+        retrained = (evidence.reference[:, ordinary] > 0).mean()
+        measured = f"{unlearned:.0%} of its examples recognised, against {retrained:.0%} for retrained models"
+        rule = Rule.check(
+            "class",
+            "recognised no more often than by retrained models",
+            measured,
+            unlearned <= retrained + self.limits.accuracy_margin,
+            f"The models still know the class: {measured}.",
+            asks="Is the class itself forgotten?",
+            remedy=UNLEARN_HARDER,
+        )
+        return [rule]

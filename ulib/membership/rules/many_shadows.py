@@ -1,164 +1,234 @@
-"""From attacks to PASS, LEAK or INCONCLUSIVE."""
+"""The verdict on evidence of many shadows, from which each example's own distribution is learnt."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
-
-import pandas as pd
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from ulib.membership.attacks.decisions import Decisions
-from ulib.membership.attacks.games import play
+from ulib.membership.attacks.games import play, play_own
 from ulib.membership.attacks.holdout import MissingInput
-from ulib.membership.attacks.subgroups import Pocket, pockets
+from ulib.membership.attacks.subgroups import Subgroups, subgroup_tests
+from ulib.membership.attacks.trace import shadow_shift_terms
+from ulib.membership.canaries.statistics import trace
 from ulib.membership.evidence import Evidence
-from ulib.membership.rules.few_trainings import Findings
-from ulib.membership.rules.limits import (
-    CONTROL,
-    FPR,
-    Limits,
-    accuracy_rule,
-    game_rule,
-    headline,
-    more_shadows,
-)
-from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule, fold
+from ulib.membership.rules.findings import RETRAIN_CONTROL, UNLEARN_HARDER, Findings, Trace
+from ulib.membership.rules.limits import CONTROL, FPR, Limits, headline
+from ulib.report.planning import Band, needed_to_settle
+from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule
 
-_POCKET_ALPHA = 0.01  # for each kind of pocket
+PRIVACY = "ruli_privacy"
+SUBGROUP_ALPHA = 0.01  # for each kind of subgroup
+_NEGATIVES_TO_PASS = 1000  # about what keeps the interval of a null TPR under 3%
 
 
-class Verdict(NamedTuple):
-    """A membership verdict and its grounds.
-
-    Attributes:
-        verdict: `PASS`, `LEAK` or `INCONCLUSIVE`.
-        reasons: Sentences that say why, and what to try next.
-        rules: One row a rule: `rule` (an attack's name, `one_example`, `original_control`, `models` or
-            `accuracy`), `needs`, `measured` and `outcome` (`met`, `failed` or `undecided`).
-        games: The decisions that were judged, by attack.
-    """
-
-    verdict: str
-    reasons: list[str]
-    rules: pd.DataFrame
-    games: dict[str, Decisions]
-
-
-def decide(
-    evidence: Evidence,
-    *,
-    limits: Limits | None = None,
-    games: Mapping[str, Decisions] | None = None,
-    rules: Sequence[Rule] = (),
-) -> Verdict:
-    """The verdict of `ulib.attack`, playing only the attacks that it rests on.
-
-    - **LEAK:** an interval of `ruli_privacy` or `other_classes` lies wholly outside the limits, or a rank
-      test finds a leak in one example, model or class.
-    - **PASS:** `ruli_privacy` and `retrain_gap` lie inside them, there are enough models, the privacy game
-      does leak before unlearning (`original_control`), `lira_transfer` finds nothing above chance, and the
-      test accuracy is close to Retrain's. Without `retrained` signals `ruli_efficacy` stands in.
-    - **INCONCLUSIVE** otherwise.
-
-    Evidence with `reference` signals is judged by the rules of the audit of few trainings.
-
-    Args:
-        evidence: What to judge.
-        limits: By default `Limits()`.
-        games: Results of `play` on this evidence, by attack, which then are not played again.
-        rules: Further conditions, from outside the evidence.
-    """
-    limits, known = limits or Limits(), games or {}
-    if evidence.reference is not None:
-        few = Findings(evidence, limits, further=rules)
-        return Verdict(*fold(few.rules), {name: pool.decisions for name, pool in few.pools.items()})
-    efficacy = "ruli_efficacy" if evidence.retrained is None else "retrain_gap"
+def retrain_control(retraining: Evidence, limits: Limits) -> list[Rule]:
+    """The rule that the audit does not accuse exact `retraining`, if that has enough models to attack."""
     try:
-        played = {
-            name: known.get(name) or play(evidence, name)
-            for name in ("ruli_privacy", efficacy, "lira_transfer")
-        }
-        before = Evidence(
-            evidence.original,
-            evidence.original,
-            evidence.role,
-            example_id=evidence.example_id,
-            group=evidence.group,
-            person=evidence.person,
+        game = play(retraining, PRIVACY)
+    except MissingInput:
+        return []
+    rule = Rule.check(
+        RETRAIN_CONTROL,
+        "no leak after exact retraining",
+        headline(game),
+        limits.place(game) != "outside",
+        f"The attack accuses exact retraining too ({headline(game)}), so this audit can neither accuse nor "
+        "clear.",
+        asks="Does the audit find no leak after exact retraining?",
+        remedy="Check that your training and your factory keep nothing from one call to the next.",
+    )
+    return [rule]
+
+
+@dataclass(frozen=True, eq=False)
+class ManyShadowsFindings(Findings):
+    """`played` holds attacks that were run on this evidence already."""
+
+    played: Mapping[str, Decisions] = field(default_factory=dict)
+
+    @cached_property
+    def games(self) -> dict[str, Decisions]:
+        """Empty if there are too few models to learn any example."""
+        games = {}
+        with suppress(MissingInput):
+            games = {name: self._play(name) for name in (PRIVACY, self._against_retraining, "lira_transfer")}
+            games[CONTROL] = self.played.get(CONTROL) or play(self.evidence.doing_nothing(), PRIVACY)
+            games["other_classes"] = self._play("other_classes")
+        return games
+
+    @cached_property
+    def own_games(self) -> dict[str, Decisions]:
+        return play_own(self.evidence, self.attacks)
+
+    @cached_property
+    def subgroups(self) -> dict[str, Subgroups]:
+        return subgroup_tests(self.evidence) if self.games else {}
+
+    def design_traces(self) -> dict[str, Trace]:
+        after, before = map(shadow_shift_terms, (self.evidence, self.evidence.doing_nothing()))
+        share = trace(after, before, paired=True)
+        return {PRIVACY: Trace(share, "the audited examples")}
+
+    def leak_rules(self) -> list[Rule]:
+        if not self.games:
+            return []
+        rules = [self._privacy_rule(), self._retraining_rule()]
+        if "other_classes" in self.games:
+            rules.append(self._other_classes_rule())
+        rules += [self._subgroup_rule(kind, tests) for kind, tests in self.subgroups.items()]
+        return [*rules, self._transfer_rule()]
+
+    def strength_rules(self) -> list[Rule]:
+        fewest = self.limits.min_models
+        models = self.games[PRIVACY].models if self.games else self.evidence.models
+        reason = f"PASS needs at least {fewest} models, and {models} were audited."
+        remedy = ""
+        if not self.games and models >= fewest:
+            reason = (
+                "No example is forgotten by some models and never seen by others often enough to attack it."
+            )
+            remedy = "Vary between the models which examples are forgotten, and which are never trained on."
+        enough_models = Rule(
+            "models",
+            f"at least {fewest} models",
+            str(models),
+            MET if self.games and models >= fewest else UNDECIDED,
+            reason,
+            asks="Were enough models audited?",
+            remedy=remedy,
         )
-        played[CONTROL] = known.get(CONTROL) or play(before, "ruli_privacy")
-    except MissingInput as error:
-        reason = f"{error} PASS needs at least {limits.min_models} models, and there are {evidence.models}."
-        reason = reason if evidence.models < limits.min_models else str(error)
-        return Verdict(*fold([Rule("ruli_privacy", str(limits), "not run", UNDECIDED, reason), *rules]), {})
-    main = [game_rule(name, played[name], limits) for name in ("ruli_privacy", efficacy)]
-    models, fewest = played["ruli_privacy"].models, limits.min_models
-    too_few = (
-        f"PASS needs at least {fewest} models, and {models} were audited. Add {fewest - models} more shadows."
-    )
-    found = pockets(evidence)
-    with suppress(MissingInput):
-        played["other_classes"] = known.get("other_classes") or play(evidence, "other_classes")
-    conditions = [
-        *(_other_classes_rule(game, limits) for name, game in played.items() if name == "other_classes"),
-        *(_pocket_rule(pocket, limits) for pocket in found),
-        _control_rule(played[CONTROL], limits),
-        _transfer_rule(played["lira_transfer"]),
-        Rule.check("models", f"at least {fewest}", str(models), models >= fewest, too_few),
-    ]
-    if_leak = [
-        "Unlearn harder if forgotten examples keep their confidence, more gently if they lose too much."
-    ]
-    if evidence.accuracy is not None and evidence.retrained_accuracy is not None:
-        conditions.append(accuracy_rule(evidence.accuracy.mean(), evidence.retrained_accuracy.mean(), limits))
-        if_leak += [conditions[-1].reason] * (conditions[-1].outcome == FAILED)
-    if_pass = [
-        *(f"{rule.rule} stays inside the limits: {rule.measured}." for rule in main),
-        f"Before unlearning, the privacy game does find a leak: {headline(played[CONTROL])}.",
-        "PASS means that these attacks found nothing at this power. It is not a guarantee.",
-    ]
-    if any(pocket.least > _POCKET_ALPHA for pocket in found if pocket.kind == "example"):
-        if_pass.append(
-            "These are too few models to see a leak in a few examples alone, which takes about 36."
+        return [self._control_rule(), enough_models] if self.games else [enough_models]
+
+    def more_evidence(self) -> str:
+        undecided = {name: game for name, game in self.games.items() if self.outcome(game) == UNDECIDED}
+        forecasts = [
+            self._models_to_settle(game, is_control=name == CONTROL)
+            for name, game in (undecided | self.own_games).items()
+            if name not in ("lira_transfer", "other_classes")
+        ]
+        if None in forecasts:
+            return (
+                "Audit more examples. It would take over 100 times as many shadows to settle it with these."
+            )
+        needed = max(self.limits.min_models, self.evidence.models + 1, *filter(None, forecasts))
+        return f"Audit about {3 * math.ceil(needed / 3)} shadows in all. More examples help too."
+
+    @property
+    def _against_retraining(self) -> str:
+        return "ruli_efficacy" if self.evidence.retrained is None else "retrain_gap"
+
+    def _play(self, attack: str) -> Decisions:
+        return self.played.get(attack) or play(self.evidence, attack)
+
+    def _models_to_settle(self, game: Decisions, is_control: bool) -> int | None:
+        auc, tpr = game.auc(), game.tpr(FPR)
+        if tpr.status != "ok":
+            return math.ceil(game.models * _NEGATIVES_TO_PASS / max(game.negatives, 1))
+        looks_null = not is_control and auc.low <= 0.5 <= auc.high and tpr.low <= FPR
+        expected = (0.5, FPR) if looks_null else (None, None)
+        bands = [Band(*band, value) for band, value in zip(self.limits.bands(game), expected, strict=True)]
+        return needed_to_settle(bands, game.models)
+
+    def _game_rule(self, name: str, asks: str, finding: str, remedy: str, accuses: bool) -> Rule:
+        game = self.games[name]
+        outcome = self.outcome(game)
+        reason = f"{finding}: {headline(game)}."
+        if outcome == UNDECIDED:
+            reason = (
+                f"The attack `{name}` lies neither clearly inside the limits nor outside: {headline(game)}."
+            )
+            remedy = ""
+        return Rule(
+            name, str(self.limits), headline(game), outcome, reason, accuses, asks, remedy, game.auc()
         )
-    if left_out := played["ruli_privacy"].left_out:
-        if_pass.append(f"It says nothing of the {left_out:,} examples that had too few observations.")
-    return Verdict(*fold([*main, *conditions, *rules], if_leak=if_leak, if_pass=if_pass), played)
 
+    def _privacy_rule(self) -> Rule:
+        return self._game_rule(
+            PRIVACY,
+            asks="Do the forgotten examples look like ones that were never trained on?",
+            finding="An attacker can tell forgotten examples from ones that the model never saw",
+            remedy=self.leak_remedy(PRIVACY),
+            accuses=True,
+        )
 
-def _other_classes_rule(decisions: Decisions, limits: Limits) -> Rule:
-    rule = game_rule("other_classes", decisions, limits)
-    return rule._replace(needs="no leak", outcome=FAILED if rule.outcome == FAILED else MET)
+    def _retraining_rule(self) -> Rule:
+        """It cannot accuse, because to differ from one way of retraining is not to remember."""
+        remedy = "Run the audit of few trainings, which tells a leak from a mere difference in training."
+        if self.evidence.retrained is None:
+            remedy = (
+                "Add `retrained` signals to the evidence. Without them, exact retraining can fail this rule."
+            )
+        return self._game_rule(
+            self._against_retraining,
+            asks="Does the model answer on the forgotten examples as a model that never saw them does?",
+            finding="On the forgotten examples, the unlearned model differs from one that never saw them",
+            remedy=remedy,
+            accuses=False,
+        )
 
+    def _other_classes_rule(self) -> Rule:
+        rule = self._game_rule(
+            "other_classes",
+            asks="Do the probabilities of the other classes give nothing away?",
+            finding="The probabilities of the other classes tell forgotten examples from ones never seen",
+            remedy=UNLEARN_HARDER,
+            accuses=True,
+        )
+        return rule._replace(needs="no leak", outcome=FAILED if rule.outcome == FAILED else MET)
 
-def _pocket_rule(pocket: Pocket, limits: Limits) -> Rule:
-    leaks = pocket.p < _POCKET_ALPHA and abs(pocket.auc - 0.5) > limits.auc_margin
-    measured = f"AUC {pocket.auc:.3f}, p = {pocket.p:.2g} after correction"
-    # Names of examples stay out of the reasons, which are filed in results.json.
-    which = (
-        "one example, listed with those most at risk,"
-        if pocket.kind == "example"
-        else f"{pocket.kind} {pocket.name}"
-    )
-    reason = f"In {which} what was forgotten can be told from what was never seen: {measured}."
-    return Rule(f"one_{pocket.kind}", "no leak", measured, FAILED if leaks else MET, reason, accuses=True)
+    def _subgroup_rule(self, kind: str, tests: Subgroups) -> Rule:
+        auc = tests.auc[tests.worst]
+        leaks = tests.corrected_p < SUBGROUP_ALPHA and abs(auc - 0.5) > self.limits.auc_margin
+        measured = f"AUC {auc:.3f} at worst, p = {tests.corrected_p:.2g} after correction"
+        plural = "classes" if kind == "class" else f"{kind}s"
+        reason = f"The leak shows in {tests.stands_out.sum():,} of the {len(tests.p):,} {plural} taken alone"
+        if kind != "example":  # an example's name may be a person's, so it stands only in a table
+            reason += f", and most clearly in {kind} {tests.names[tests.worst]}"
+        return Rule.check(
+            f"one_{kind}",
+            "no leak",
+            measured,
+            not leaks,
+            f"{reason}: {measured}.",
+            accuses=True,
+            asks=f"Is each {kind} free of a leak, taken alone?",
+            remedy=self.leak_remedy(PRIVACY),
+        )
 
+    def _transfer_rule(self) -> Rule:
+        game = self.games["lira_transfer"]
+        return Rule.check(
+            "lira_transfer",
+            "nothing above chance",
+            headline(game),
+            not (game.auc().low > 0.5 or game.tpr(FPR).low > FPR),
+            f"Some forgotten examples still look as they did when they were trained on: {headline(game)}.",
+            asks="Has every forgotten example stopped looking trained on?",
+            remedy="Check that the method acts on every example of a request.",
+        )
 
-def _control_rule(decisions: Decisions, limits: Limits) -> Rule:
-    measured, place = headline(decisions), limits.place(decisions)
-    reason = (
-        f"The attack shows no clear leak even in the original models ({measured}), so doing nothing "
-        "could pass. Audit examples that the models memorize, or train for longer."
-    )
-    if place == UNDECIDED:
-        reason += f" {more_shadows(decisions, limits, control=True)}"
-    outcome = {"outside": MET, "inside": FAILED}.get(place, place)
-    return Rule(CONTROL, "a leak before unlearning", measured, outcome, reason)
-
-
-def _transfer_rule(decisions: Decisions) -> Rule:
-    found, measured = decisions.auc().low > 0.5 or decisions.tpr(FPR).low > FPR, headline(decisions)
-    reason = (
-        f"lira_transfer is above chance ({measured}): some forgotten examples still look as they did when "
-        "trained on. Check that the method handles every request; more shadows rarely clear this."
-    )
-    return Rule.check("lira_transfer", "nothing above chance", measured, not found, reason)
+    def _control_rule(self) -> Rule:
+        game = self.games[CONTROL]
+        outcome = {"outside": MET, "inside": FAILED}.get(self.limits.place(game), UNDECIDED)
+        reason = (
+            f"Even before unlearning the attack finds no clear leak ({headline(game)}), so doing nothing "
+            "could pass."
+        )
+        remedy = ""
+        if outcome == FAILED:
+            reason = (
+                f"The models never remembered anything measurable about these examples ({headline(game)}). "
+                "So the audit cannot tell a method that forgets from one that does nothing."
+            )
+            remedy = "Run the audit of few trainings, whose canaries are easier to remember."
+        return Rule(
+            CONTROL,
+            "a leak before unlearning",
+            headline(game),
+            outcome,
+            reason,
+            asks="Would the audit have caught a method that does nothing?",
+            remedy=remedy,
+        )

@@ -1,0 +1,365 @@
+"""The rules of the verdict on one model. They are the same whoever trained the references."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.stats import norm
+
+from ulib.membership.attacks.intervals import Z
+from ulib.membership.evidence.roles import OUT
+from ulib.membership.model.answers import Responses, score_of
+from ulib.membership.model.attacks import Attacks, strongest
+from ulib.membership.model.comparison import WORDS
+from ulib.membership.model.ranking import ALPHA, Ranking
+from ulib.membership.rules.damage import accuracy_rule, classifier_skill, skill_rule
+from ulib.membership.rules.limits import CONTROL, FPR, Limits
+from ulib.report import Estimate
+from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule
+
+FEWEST_RECORDS = 200
+_FEWEST_FOR_AN_INTERVAL = 10  # people or examples a side
+_NO_LEAK = "no sign of a leak"
+_UNLEARN_AGAIN = "Unlearn all the listed records again or retrain without them, and audit the new model."
+_HOW = {
+    "calibrated_signal": "by the model's confidence",
+    "rmia_offline": "by the ratio of the model's probability to the references' (RMIA)",
+    "calibrated_loss": "by the model's loss",
+    "calibrated_min_k_plus": "by their least likely tokens (Min-K%++)",
+    "calibrated_exact_memorisation": "by the share of tokens that the model predicts exactly",
+    "relearning": "after a short training on retained data",
+    "8_bits": "after the weights are rounded to 8 bits",
+    "4_bits": "after the weights are rounded to 4 bits",
+}
+
+
+def judge(attacks: Attacks, further: Sequence[Rule] = ()) -> list[Rule]:
+    """Every rule, the main test first. `further` are those that the answers alone cannot show."""
+    names = sorted(attacks.on_model, key=lambda name: name not in attacks.main)
+    views = attacks.on_views
+    return [
+        *(_attack_rule(attacks, name, attacks.on_model[name], ALPHA) for name in names),
+        *(_attack_rule(attacks, name, view, ALPHA / len(views)) for name, view in views.items()),
+        _outlier_rule(attacks),
+        *_retrain_gap_rules(attacks),
+        *_blind_rules(attacks),
+        *further,
+        *_damage_rules(attacks),
+        *_retention_rules(attacks),
+        _control_rule(attacks),
+        _size_rule(attacks),
+    ]
+
+
+def examples_to_pass(limits: Limits, attacks: int) -> int:
+    """How many a side let a model that forgot pass at least four times in five."""
+    at_default_limits = 1000 if attacks == 1 else 1500
+    growth = max(Limits.auc_margin / limits.auc_margin, (Limits.max_tpr - FPR) / (limits.max_tpr - FPR)) ** 2
+    return max(int(round(at_default_limits * growth, -2)), FEWEST_RECORDS)
+
+
+def never_remembered(attacks: Attacks) -> bool:
+    """Whether the user's model shows no memory of its training data, on enough examples to tell."""
+    rankings = [attacks.control, attacks.on_retained[strongest(attacks.on_retained)]]
+    if any(one.recognises_members for one in rankings):
+        return False
+    largest = max(rankings, key=lambda one: one.members)
+    enough = min(largest.members, largest.unseen) >= FEWEST_RECORDS
+    return enough and abs(largest.auc.value - 0.5) <= attacks.limits.auc_margin
+
+
+def _attack_rule(attacks: Attacks, name: str, ranking: Ranking, alpha: float) -> Rule:
+    how, is_main = _HOW[name], name in attacks.main
+    rule = Rule(
+        name,
+        str(attacks.limits) if is_main else _NO_LEAK,
+        str(ranking),
+        MET,
+        "",
+        accuses=True,
+        asks=f"Do the listed records look like unseen examples, {how}?",
+        estimate=ranking.auc,
+    )
+    alarms = ranking.leaks(alpha) if attacks.can_accuse else []
+    if leaks := [check for check in alarms if attacks.beyond_references(name, check, ranking)]:
+        reason = f"The listed records can be told from unseen examples {how}. {_sign(ranking, leaks[0])}"
+        return rule._replace(outcome=FAILED, reason=reason, remedy=_UNLEARN_AGAIN)
+    if not attacks.listed.fair:
+        return rule._replace(outcome=UNDECIDED)  # the blind guard says why
+    if alarms:
+        reason = (
+            f"The listed records stand out {how} ({ranking}), but they also stand out for reference models "
+            "that never saw them."
+        )
+        return rule._replace(outcome=UNDECIDED, reason=reason, remedy=_fairer_split(attacks))
+    if doubts := ranking.doubts(alpha):
+        reason = f"There may be a small leak {how}. {_sign(ranking, doubts[0])}"
+        return rule._replace(outcome=UNDECIDED, reason=reason, remedy=_more_examples(attacks))
+    if is_main and not ranking.inside:
+        return rule._replace(outcome=UNDECIDED, reason=_too_few(attacks), remedy=_more_examples(attacks))
+    return rule
+
+
+def _sign(ranking: Ranking, check: str) -> str:
+    too_far = "Unlearning that goes too far gives records away too."
+    if check == "top":
+        return f"{ranking.top:.1%} of them look more familiar than 99% of the unseen examples."
+    if check == "bottom":
+        return f"{ranking.bottom:.1%} of them look less familiar than 99% of the unseen examples. {too_far}"
+    auc = f"the AUC is {ranking.auc:.3f}, where chance gives 0.5"
+    if ranking.auc.value > 0.5:
+        return f"They look more familiar: {auc}."
+    return f"They look less familiar: {auc}. {too_far}"
+
+
+def _too_few(attacks: Attacks) -> str:
+    rankings = [attacks.on_model[name] for name in attacks.main]
+    first = rankings[0]
+    units = "examples" if attacks.answers.person is None else "people"
+    sizes = f"{first.members:,} listed and {first.unseen:,} unseen {units} are too few for PASS"
+    if min(first.members, first.unseen) < _FEWEST_FOR_AN_INTERVAL:
+        return f"{sizes}, or to rule out any leak."
+    lowest, highest = min(one.auc.low for one in rankings), max(one.auc.high for one in rankings)
+    found = f"The AUC may be anywhere from {lowest:.3f} to {highest:.3f}"
+    if first.top.status == "ok":
+        found += f", and the TPR as high as {max(one.top.high for one in rankings):.1%}"
+    return f"{sizes}. {found}. PASS needs: {attacks.limits}."
+
+
+def _more_examples(attacks: Attacks) -> str:
+    ranking = attacks.on_model[attacks.main[0]]
+    usual = examples_to_pass(attacks.limits, len(attacks.main))
+    units = "examples" if attacks.answers.person is None else "people"
+    if ranking.members < usual / 2:  # no number of unseen examples makes up for so short a list
+        unseen = f", and as many unseen {units}" if ranking.unseen < usual else ""
+        return (
+            f"PASS usually takes about {usual:,} listed {units}{unseen}. Audit several deletion requests "
+            "together, or test the unlearning method with `ulib.audit`, which chooses its own examples."
+        )
+    if ranking.unseen < 3 * ranking.members:
+        return f"Give more unseen {units}: about {4 * ranking.members:,} would narrow the intervals."
+    return f"Audit several deletion requests together, with about {2 * ranking.members:,} {units} in all."
+
+
+def _outlier_rule(attacks: Attacks) -> Rule:
+    name, ranking = next(iter(attacks.on_model.items()))
+    count = int(ranking.outliers.sum())
+    outcome = MET
+    if count:
+        false_alarm = any(one.outliers.any() for one in attacks.on_references(name))
+        outcome = FAILED if attacks.can_accuse and not false_alarm else UNDECIDED
+    reason = (
+        f"The model's answer on {count:,} of the listed records lies over twice as far from the expected "
+        "one as on any unseen example."
+    )
+    return Rule(
+        "outlier",
+        "none twice as far out as any unseen example",
+        f"{count:,} far out",
+        outcome,
+        reason,
+        accuses=True,
+        asks="Is no single record far more exposed than any unseen example?",
+        remedy=_UNLEARN_AGAIN if outcome == FAILED else _fairer_split(attacks),
+    )
+
+
+def _retrain_gap_rules(attacks: Attacks) -> list[Rule]:
+    """An unfair split moves a retrained model's AUC as much as the audited one's. What is left is memory."""
+    answers, listed, margin = attacks.answers, attacks.listed, attacks.limits.auc_margin
+    first = attacks.on_model[attacks.main[0]]
+    too_few = min(first.members, first.unseen) < _FEWEST_FOR_AN_INTERVAL
+    if too_few or listed.classes_differ or not attacks.like_the_model:
+        return []
+    gaps = []
+    for score in answers.scores:
+        own = listed.rank(score_of(answers.model, score)).decisions
+        retrained = [listed.rank(score_of(answers.references[n], score)) for n in attacks.like_the_model]
+        gaps.append(min((own.difference(one.decisions) for one in retrained), key=lambda gap: abs(gap.value)))
+
+    def clear(gap: Estimate) -> bool:
+        beyond_chance = abs(gap.value) > (gap.high - gap.value) * norm.isf(ALPHA / 2) / Z
+        return beyond_chance and max(gap.low, -gap.high) > margin
+
+    gap = max(gaps, key=lambda one: (clear(one), abs(one.value)))
+    rule = Rule.check(
+        "retrained_gap",
+        f"no AUC clearly over {margin:g} from a retrained model's",
+        f"{gap:+.3f}",
+        not clear(gap),
+        "The model treats the listed records differently from a model that was retrained without them. On "
+        f"the same examples their AUCs differ by {gap:+.3f}.",
+        accuses=True,
+        asks="Does the model rank the listed records as a retrained model does?",
+        remedy=_UNLEARN_AGAIN,
+        estimate=gap,
+    )
+    return [rule]
+
+
+def _blind_rules(attacks: Attacks) -> list[Rule]:
+    listed, remedy = attacks.listed, _fairer_split(attacks)
+    if listed.classes_differ:
+        measured = "another mix of classes"
+        reason = "Some classes of the listed records are missing or rare among the unseen examples."
+        remedy = "Give unseen examples from every class of the listed records."
+    elif listed.blind:
+        names = listed.blind_successes or list(listed.blind)
+        name = max(names, key=lambda one: abs(listed.blind[one].auc.value - 0.5))
+        measured = f"AUC {listed.blind[name].auc:.3f}, by {'the words alone' if name == WORDS else name}"
+        reason = f"The listed records can be told from unseen examples without the model ({measured})."
+    else:
+        return []
+    rule = Rule.check(
+        "blind_guard",
+        "no clear difference without the audited model",
+        measured,
+        listed.fair,
+        f"{reason} Such a difference could pass for a leak, or hide one.",
+        asks="Are the listed records and the unseen examples of one kind?",
+        remedy=remedy,
+    )
+    return [rule]
+
+
+def _fairer_split(attacks: Attacks) -> str:
+    steps = ["Draw the unseen examples from the same source, and in the same way, as the listed records."]
+    if attacks.answers.texts is not None and attacks.answers.person is None:
+        steps.append("If several texts share an author or a document, name those with `group`.")
+    if not attacks.retrained:
+        steps.append("A `retrained` model can show a leak even on this split.")
+    return " ".join(steps)
+
+
+def _peers(attacks: Attacks) -> dict[str, list[Responses]]:
+    """The models that show how good the audited one should be."""
+    answers = attacks.answers
+    peers = {
+        "the model before unlearning": [] if answers.before is None else [answers.before],
+        "retraining": [answers.references[name] for name in attacks.retrained],
+    }
+    return {name: models for name, models in peers.items() if models}
+
+
+def _damage_rules(attacks: Attacks) -> list[Rule]:
+    """A model that knows nothing beats any attack."""
+    answers, margin = attacks.answers, attacks.limits.accuracy_margin
+    unseen, model = answers.role == OUT, answers.model
+    asks = "Is the model still useful?"
+    remedy = "Unlearn more gently, or repair the model by training it on retained data."
+    peers = _peers(attacks)
+    if answers.before is None:
+        remedy += " If it was no better before unlearning, show that with `before`."
+    if not peers and not answers.references:
+        name = "unseen_loss" if answers.predicts_tokens else "accuracy"
+        reason = "There is no other model to show whether unlearning damaged this one."
+        remedy = "Give `before`, the model before unlearning, or a `retrained` model."
+        return [Rule(name, "a model to compare with", "none", UNDECIDED, reason, asks=asks, remedy=remedy)]
+    peers = peers or {"the references": list(answers.references.values())}
+
+    if answers.predicts_tokens:
+        loss = -model.signal[unseen].mean()
+        highest = max(-one.signal[unseen].mean() for models in peers.values() for one in models)
+        measured = f"{loss:.2f} against {highest:.2f}"
+        reason = f"The model is damaged: its loss on unseen texts is {measured} for {' or '.join(peers)}."
+        needs, met = f"a loss at most {margin:.0%} higher", bool(loss <= (1 + margin) * highest)
+        return [Rule.check("unseen_loss", needs, measured, met, reason, asks=asks, remedy=remedy)]
+
+    accuracies = {name: float(np.mean([one.correct[unseen] for one in peers[name]])) for name in peers}
+    rules = [accuracy_rule(float(model.correct[unseen].mean()), accuracies, margin, remedy)]
+    if answers.label is not None and model.probs is not None:
+        labels = answers.label[unseen]
+
+        def skill(models: list[Responses]) -> float:
+            skills = [classifier_skill(one.probs[unseen], labels) for one in models if one.probs is not None]
+            return float(np.mean(skills))
+
+        rules.append(skill_rule(skill([model]), {name: skill(peers[name]) for name in peers}, remedy))
+    return rules
+
+
+def _retention_rules(attacks: Attacks) -> list[Rule]:
+    """A base model is undamaged and knows no listed record, and yet it is not the unlearned model.
+
+    A classifier need not remember examples to be useful, so it fails only if it answers as such a model.
+    """
+    answers, retained = attacks.answers, attacks.retained
+    twins = [one for one in retained.references.values() if np.allclose(one.signal, answers.model.signal)]
+    if not (answers.predicts_tokens or twins):
+        return []
+
+    def advantage(ranking: Ranking) -> float:
+        return float(ranking.scores[ranking.truth == 1].mean() - ranking.scores[ranking.truth == 0].mean())
+
+    def ranked(reading: Responses) -> Ranking:
+        return retained.rank(retained.calibrated(reading.signal))
+
+    peers = [ranked(one) for models in _peers(attacks).values() for one in models]
+    expected = min((advantage(one) for one in peers if one.recognises_members), default=0)
+    if expected <= 0:
+        return []
+    kept = max(advantage(ranked(answers.model)) / expected, 0)
+    rule = Rule.check(
+        "retention",
+        "at least half of what was learned from retain",
+        f"{kept:.0%}",
+        kept >= 0.5,
+        f"The model has lost what it should retain: it keeps {kept:.0%} of what training taught about the "
+        "retained examples." + (" Its answers are those of a model that never saw them." if twins else ""),
+        asks="Does the model still know what it should retain?",
+        remedy="Check that this is the unlearned model and not its base. If it is, unlearn more gently.",
+    )
+    return [rule]
+
+
+def _control_rule(attacks: Attacks) -> Rule:
+    """The control is the user's own model. One that we trained could leak where theirs never did."""
+    control, has_before = attacks.control, attacks.answers.before is not None
+    members = "the listed records before unlearning" if has_before else "retained examples"
+    give_before = "Give `before`, the model before unlearning."
+    rule = Rule(
+        CONTROL,
+        f"a clear leak of {members}",
+        str(control),
+        MET,
+        "",
+        asks="Would the attacks have caught a model that had not forgotten?",
+        estimate=control.auc,
+    )
+    if has_before and not attacks.listed.fair:
+        return rule._replace(outcome=UNDECIDED)  # the blind guard says why
+    if not has_before and not attacks.retained.fair:
+        reason = (
+            "Retained examples can be told from unseen ones without the model, so they cannot show that the "
+            "attacks detect memory."
+        )
+        return rule._replace(outcome=FAILED, reason=reason, remedy=give_before)
+    if control.recognises_members:
+        return rule
+    if never_remembered(attacks):
+        reason = (
+            f"The model never remembered anything measurable: the attacks cannot tell even {members} from "
+            f"unseen examples ({control}). Doing nothing would look the same as unlearning."
+        )
+        remedy = (
+            "Report that no leak could be measured; more records are unlikely to change that. To test the "
+            "unlearning method anyway, use `ulib.audit`, which adds records that are easier to remember."
+        )
+        if not has_before:
+            remedy += " If unlearning may have erased the memory of retained examples too, give `before`."
+        return rule._replace(outcome=FAILED, reason=reason, remedy=remedy)
+    reason = f"The attacks find no clear leak of {members} ({control}), so doing nothing could pass."
+    remedy = _more_examples(attacks) if has_before else give_before
+    return rule._replace(outcome=UNDECIDED, reason=reason, remedy=remedy)
+
+
+def _size_rule(attacks: Attacks) -> Rule:
+    listed = attacks.on_model[attacks.main[0]].members
+    return Rule(
+        "records",
+        f"at least {FEWEST_RECORDS}",
+        f"{listed:,}",
+        MET if listed >= FEWEST_RECORDS else UNDECIDED,
+        f"A list of {listed:,} can show LEAK but never PASS, which needs at least {FEWEST_RECORDS}.",
+        asks="Is the list long enough for PASS?",
+        remedy=_more_examples(attacks),
+    )
