@@ -23,7 +23,7 @@ from ulib.causal import load_tabular
 
 PEOPLE, TREES = 3000, 20
 ROWS = {"single": (1, False), "repeated": (5, True), "repeated_no_group": (5, False)}
-ATTACKS = {"few": "pooled", "full": "ruli_privacy", "one": "lira_offline"}
+ATTACKS = {"few": "pooled", "full": "ruli_privacy"}
 
 
 def forest() -> Pipeline:
@@ -47,33 +47,19 @@ def audits(adult: pd.DataFrame, audit: str, rows: str, seed: int) -> dict[str, t
     """The verdict and the rows of results, for doing nothing and for retraining."""
     x, y, person = sample(adult, seed, ROWS[rows][0])
     options = {"group": person if ROWS[rows][1] else None, "seed": seed}
-    if audit != "one":
-        size = {"trainings": 8} if audit == "few" else {}
-        report = ulib.audit(forest, (x, y), "retrain", compare=["identity"], **size, **options)
-        verdicts = report.details["Methods"].set_index("Method")["Verdict"]
-        return {
-            name: (verdicts[name.title()], report.table[report.table["method"] == name])
-            for name in ("identity", "retrain")
-        }
-    side = np.digitize(person, [PEOPLE * 0.6, PEOPLE * 0.8])
-    sets = {
-        name: (x[side == number], y[side == number])
-        for number, name in enumerate(("retain", "forget", "unseen"))
+    size = {"trainings": 8} if audit == "few" else {}
+    report = ulib.audit(forest, (x, y), "retrain", compare=["identity"], **size, **options)
+    verdicts = report.details["Methods"].set_index("Method")["Verdict"]
+    return {
+        name: (verdicts[name.title()], report.table[report.table["method"] == name])
+        for name in ("identity", "retrain")
     }
-    found = {}
-    for name, trained in {"identity": side < 2, "retrain": side < 1}.items():
-        model = forest().set_params(randomforestclassifier__random_state=seed).fit(x[trained], y[trained])
-        report = ulib.audit_model(model, **sets, references=4, **options)
-        found[name] = report.verdict, report.table.query("method == 'model'")
-    return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
-    parser.add_argument(
-        "--audit", choices=ATTACKS, default="few", help="trainings=8, 48 shadows, or audit_model"
-    )
+    parser.add_argument("--audit", choices=ATTACKS, default="few", help="trainings=8, or 48 shadows")
     parser.add_argument("--rows", choices=ROWS, nargs="+", default=["single", "repeated"])
     parser.add_argument("--seeds", type=int, nargs=2, default=(1000, 1040), metavar=("FIRST", "END"))
     args, adult = parser.parse_args(), load_tabular("adult")[0]

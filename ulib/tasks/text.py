@@ -1,6 +1,7 @@
 """Causal language models, whether an audit trains them or only reads them."""
 
 import copy
+import gc
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from ulib.fleet.jobs import Train
 from ulib.fleet.models.checkpoint import (
     causal_model,
     check_causal,
+    check_saved,
     check_vocabulary,
     context_length,
     tokenizer_of,
@@ -31,15 +33,15 @@ from ulib.fleet.store import Arrays
 from ulib.fleet.text.encoding import NOTHING, Encoder, Tokens, token_dataset, windows
 from ulib.fleet.text.recitation import recall_scores
 from ulib.fleet.text.scores import batch_scores, text_scores, with_signal
-from ulib.fleet.text.training import only_last, token_loss
-from ulib.fleet.weights import modes_kept
+from ulib.fleet.text.training import only_last, sign_descent, token_loss
+from ulib.fleet.weights import copy_model, modes_kept
 from ulib.tasks.network import NetworkOptions, NetworkTask
 from ulib.tasks.views import Views
 from ulib.unlearning.catalogue import CLASSIFIER, TEXT, text_method
 
 _READING_WINDOW = 2048
 _SPAN = 7  # the tokens that are scored at the end of a passage from `load_text`
-_RELEARNING_BATCH = 8
+_RELEARNING_BATCH, _RELEARNING_WINDOW = 4, 128  # texts and tokens, few enough for any model that can be read
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +81,8 @@ class TextTask(NetworkTask):
         return partial(batch_scores, span=self._span)
 
     def views(self) -> Views:
-        return Views(self.read_batch(), partial(_output_shape, span=self._span), token_loss, rate=0.001)
+        shape = partial(_output_shape, span=self._span)
+        return Views(self.read_batch(), shape, token_loss, rate=0.001, optimizer=sign_descent)
 
     def suited(self, method: Method) -> Method:
         if method.function is CLASSIFIER["ga"].function:  # the one name that both kinds of model have
@@ -102,6 +105,7 @@ class TextTask(NetworkTask):
 
     def encoder(self, model: Any) -> Encoder:
         """How texts are put to `model`, which may be a folder or a hub name."""
+        check_saved(model)
         return Encoder(
             tokenizer_of(model, self.options.tokenizer), self.options.template, self.options.system
         )
@@ -127,39 +131,48 @@ class TextTask(NetworkTask):
             return super().read_model(
                 causal_model(model), rows, viewed=viewed, retained=retained, device=device
             )
-        encode, batch_size = self.encoder(model), self.options.batch_size
-        texts = [self.texts[row] for row in rows]
-        with _opened(model, device) as opened:
-            window = int(min(self.options.window or _READING_WINDOW, context_length(opened)))
-            pieces = _in_windows(opened, encode, texts, window)
-            scores = with_signal(text_scores(opened, pieces, batch_size))
-            if not np.isfinite(scores["signal"][[bool(text) for text in pieces]]).all():
-                raise UlibError("The model's probabilities are not finite. Its training has diverged.")
-            scores |= recall_scores(opened, encode, texts, scores["loss"], recited, window, batch_size)
-            views = {}
-            if viewed:
-                known = _in_windows(opened, encode, [self.texts[row] for row in retained], window)
-                views = self._views_of_copies(opened, pieces[:viewed], known)
+        encode, texts = self.encoder(model), [self.texts[row] for row in rows]
+        scores, window = self._scores(model, encode, texts, recited, device)
+        pieces = _in_windows(encode, texts, window)
         self._note_reading(encode, texts, sum(len(text) > 1 for text in pieces), window)
-        return Readings.of(scores, views)
+        if not viewed:
+            return Readings.of(scores)
+        known = _in_windows(encode, [self.texts[row] for row in retained], min(window, _RELEARNING_WINDOW))
+        return Readings.of(scores, self._views_of_copies(model, pieces[:viewed], known, device))
 
     @property
     def _span(self) -> int | None:
         """A string or an answer is scored and forgotten whole."""
         return _SPAN if self.texts is None else None
 
+    def _scores(
+        self, source: Any, encode: Encoder, texts: Sequence[Text], recited: Rows, device: str
+    ) -> tuple[Arrays, int]:
+        """Every score of each text, and the window in which the model read them."""
+        batch_size = self.options.batch_size
+        with _opened(source, device) as model:
+            window = int(min(self.options.window or _READING_WINDOW, context_length(model)))
+            pieces = _in_windows(encode, texts, window)
+            check_vocabulary(model, max((max(piece.ids) for text in pieces for piece in text), default=0))
+            scores = with_signal(text_scores(model, pieces, batch_size))
+            if not np.isfinite(scores["signal"][[bool(text) for text in pieces]]).all():
+                raise UlibError("The model's probabilities are not finite. Its training has diverged.")
+            scores |= recall_scores(model, encode, texts, scores["loss"], recited, window, batch_size)
+        return scores, window
+
     def _views_of_copies(
-        self, model: Any, viewed: list[list[Tokens]], retained: list[list[Tokens]]
+        self, source: Any, viewed: list[list[Tokens]], retained: list[list[Tokens]], device: str
     ) -> Arrays:
         def loss(of: nn.Module) -> np.ndarray:
             return text_scores(of, viewed, self.options.batch_size)["loss"]
 
         pieces = [piece for text in retained for piece in text]
         data = token_dataset(pieces or [NOTHING])
-        device = next(model.parameters()).device
+        if isinstance(source, nn.Module):
+            device = str(next(source.parameters()).device)
         data = replace(data, x=data.x.to(device), y=data.y.to(device))
         loader = Loader.over(data, np.arange(len(pieces)), batch_size=_RELEARNING_BATCH)
-        return self.views().of_altered_copies(model, loss, loader)
+        return self.views().of_altered_copies(partial(_private_copy, source, device), loss, loader)
 
     def _note_reading(self, encode: Encoder, texts: Sequence[Text], long: int, window: int) -> None:
         notes = []
@@ -229,10 +242,8 @@ def _joined_passages(sets: list[Any]) -> tuple[Dataset, list[int]]:
     return replace(sets[0], x=x, y=y), [len(one) for one in sets]
 
 
-def _in_windows(model: Any, encode: Encoder, texts: Sequence[Text], window: int) -> list[list[Tokens]]:
-    tokens = [encode(text) for text in texts]
-    check_vocabulary(model, max((max(text.ids) for text in tokens), default=0))
-    return [list(windows(text, window, encode.start)) if text.scored else [] for text in tokens]
+def _in_windows(encode: Encoder, texts: Sequence[Text], window: int) -> list[list[Tokens]]:
+    return [list(windows(text, window, encode.start)) if text.scored else [] for text in map(encode, texts)]
 
 
 def _output_shape(model: nn.Module, x: Tensor, y: Tensor, span: int | None) -> dict[str, Tensor]:
@@ -241,9 +252,17 @@ def _output_shape(model: nn.Module, x: Tensor, y: Tensor, span: int | None) -> d
     return {name: scores[name] for name in ("entropy", "rank")}
 
 
+def _private_copy(source: Any, device: str) -> nn.Module:
+    """In float32, where a small step is not rounded away. A saved model is loaded again, to save memory."""
+    if isinstance(source, nn.Module):
+        return nn.Module.float(copy_model(source)).eval()  # transformers' own `float` refuses some models
+    gc.collect()  # a model refers to itself, so the last copy may still be in memory
+    return causal_model(source).to(device).eval()
+
+
 @contextmanager
 def _opened(source: Any, device: str) -> Iterator[Any]:
-    """A loaded model is too large to copy, so it stays on its device and gets its modes back."""
+    """A loaded model stays on its device, and gets its modes back."""
     model = causal_model(source)
     with modes_kept(model), torch.no_grad():
         if model is not source:

@@ -50,12 +50,14 @@ class Views:
         shape: Gives more numbers for each example, from the model's whole outputs.
         loss: Of a model, inputs and labels, for relearning.
         rate: Relearning's step, as a share of a typical weight.
+        optimizer: Of a model and a step size, for relearning.
     """
 
     read: ReadBatch
     shape: ReadBatch
     loss: Callable[[nn.Module, Tensor, Tensor], Tensor]
     rate: float
+    optimizer: Callable[[nn.Module, float], torch.optim.Optimizer] = adam
 
     def __call__(self, model: nn.Module, viewed: Loader, retained: Loader) -> Arrays:
         def signal(of: nn.Module, batches: Iterable[tuple[Tensor, Tensor]] = viewed) -> np.ndarray:
@@ -65,26 +67,26 @@ class Views:
         views = {f"output {name}": _joined(batch[name] for batch in shapes) for name in shapes[0]}
         with seeded(0):
             views["neighbours"] = np.mean([signal(model, _near(viewed, noise)) for noise in _NOISES], axis=0)
-        return views | self.of_altered_copies(model, signal, retained)
+        if not _matrices(model):  # there is nothing to train or to round
+            return views
+        return views | self.of_altered_copies(partial(copy_model, model), signal, retained)
 
     def of_altered_copies(
-        self, model: nn.Module, score: Callable[[nn.Module], np.ndarray], retained: Loader
+        self, copy: Callable[[], nn.Module], score: Callable[[nn.Module], np.ndarray], retained: Loader
     ) -> Arrays:
-        """The `score` of `model` after relearning on `retained`, and with weights rounded to 8 and to 4 bits.
+        """The `score` of a model after relearning on `retained`, and with weights rounded to 8 and to 4 bits.
 
-        None of these views applies to a model without a matrix of weights.
+        `copy` gives the model anew each time. One copy is in memory at once.
         """
-        if not _matrices(model):
-            return {}
         views = {}
-        if len(retained) and self._has_gradient(model, retained):
+        if len(retained) and _has_gradient(copy(), self.loss, retained):
             with seeded(0):
-                views["relearning"] = score(self._relearnt(model, retained))
+                views["relearning"] = score(self._relearnt(_thawed(copy()), retained))
         for bits in (8, 4):
             with seeded(0):
-                views[f"{bits}_bits"] = score(_rounded(model, bits))
+                views[f"{bits}_bits"] = score(_rounded(copy(), bits))
         failed = [name for name, view in views.items() if not np.isfinite(view).any()]
-        if failed and np.isfinite(score(model)).all():
+        if failed and np.isfinite(score(copy())).any():
             raise UlibError(
                 f"The view {failed[0]} gives no finite number for this model, and a leak could hide there. "
                 "Look for weights or gradients that are not finite, as in a branch that its answers ignore."
@@ -93,17 +95,16 @@ class Views:
 
     def _relearnt(self, model: nn.Module, retained: Loader) -> nn.Module:
         sizes = [weight.float().square().mean().sqrt().cpu() for weight in _matrices(model)]
-        copy = _thawed(copy_model(model))
-        optimizer = adam(copy, self.rate * float(torch.stack(sizes).median()))
+        optimizer = self.optimizer(model, self.rate * float(torch.stack(sizes).median()))
         batches = retained.sample(min(1, RELEARNING_STEPS / len(retained)))
-        return descend(copy, optimizer, batches, partial(self.loss, copy)).eval()
+        return descend(model, optimizer, batches, partial(self.loss, model)).eval()
 
-    def _has_gradient(self, model: nn.Module, examples: Loader) -> bool:
-        """A model that answers from a table, or with quantised layers, has none."""
-        thawed = model if trainable(model) else _thawed(copy_model(model))
-        x, y = next(iter(examples.in_order()))
-        with torch.enable_grad():
-            return self.loss(thawed, x[:2], y[:2]).requires_grad
+
+def _has_gradient(model: nn.Module, loss: Callable[..., Tensor], examples: Loader) -> bool:
+    """A model that answers from a table, or with quantised layers, has none."""
+    x, y = next(iter(examples.in_order()))
+    with torch.enable_grad():
+        return loss(_thawed(model), x[:2], y[:2]).requires_grad
 
 
 def _joined(batches: Iterable[Tensor]) -> np.ndarray:
@@ -128,7 +129,6 @@ def _thawed(model: nn.Module) -> nn.Module:
 
 def _rounded(model: nn.Module, bits: int) -> nn.Module:
     """Each row of weights on an even grid out to its largest, as quantisers put them."""
-    model = copy_model(model)
     for weight in _matrices(model):
         step = weight.abs().amax(tuple(range(1, weight.ndim)), keepdim=True) / (2 ** (bits - 1) - 1)
         weight.copy_((weight / step).nan_to_num().round() * step)

@@ -19,6 +19,7 @@ from ulib.fleet.outputs import output_tensor
 from ulib.fleet.training import descend, trainable
 
 _MOST_LOGITS = 2**27  # at once: half a gigabyte, and about four times that with their gradients
+_SMALL_BATCH = 512  # tokens, padding included, that are not worth splitting by length
 _MOST_PADDING = 3  # a text goes through the model only with texts that are at most this many times as long
 
 
@@ -48,7 +49,8 @@ def small_batches(model: nn.Module, y: Tensor) -> Iterator[tuple[Tensor, int]]:
 def label_log_probs(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
     """The log-probability of each label, and 0 for padding, in the shape of `y`."""
     fits = y.numel() <= tokens_at_once(model)
-    if fits and x.is_floating_point():  # the states of a frozen trunk, which have no padding
+    # Floats are the states of a frozen trunk, which have no padding.
+    if fits and (x.is_floating_point() or y.numel() <= _SMALL_BATCH):
         return _log_probs(model, x, y)
     # A checkpoint drops a group's logits, and computes them again when their gradient is needed.
     of_group = _log_probs if fits else partial(checkpoint, _log_probs, use_reentrant=False)
@@ -78,6 +80,23 @@ def only_last(y: Tensor, span: int | None) -> Tensor:
 
 def adamw(model: nn.Module, lr: float) -> torch.optim.AdamW:
     return torch.optim.AdamW(trainable(model), lr, weight_decay=0.01, fused=True)
+
+
+def sign_descent(model: nn.Module, lr: float) -> torch.optim.Optimizer:
+    """Adam's steps without its averages. It needs memory for little more than the weights.
+
+    Each weight moves as soon as its gradient is known, so the optimizer itself finds nothing left to do.
+    """
+
+    @torch.no_grad()
+    def step(weight: Tensor) -> None:
+        if weight.grad is not None:
+            weight.sub_(weight.grad.sign_(), alpha=lr)
+        weight.grad = None
+
+    for weight in trainable(model):
+        weight.register_post_accumulate_grad_hook(step)
+    return torch.optim.SGD(trainable(model), lr)
 
 
 def linear_decay(progress: float) -> float:

@@ -10,7 +10,10 @@ from ulib.fleet import Readings
 
 @dataclass(frozen=True, eq=False)
 class Responses:
-    """The `Readings` of a single model: the first axis of every array is the example."""
+    """The `Readings` of a single model: the first axis of every array is the example.
+
+    A view is NaN for the examples that were not viewed.
+    """
 
     signal: np.ndarray
     correct: np.ndarray
@@ -20,13 +23,16 @@ class Responses:
 
     @classmethod
     def each(cls, readings: Readings) -> list["Responses"]:
+        def padded(view: np.ndarray) -> np.ndarray:
+            return np.pad(view, (0, readings.signal.shape[1] - len(view)), constant_values=np.nan)
+
         return [
             cls(
                 readings.signal[model],
                 readings.correct[model],
                 None if readings.probs is None else readings.probs[model],
                 {name: values[model] for name, values in readings.scores.items()},
-                {name: values[model] for name, values in readings.views.items()},
+                {name: padded(values[model]) for name, values in readings.views.items()},
             )
             for model in range(len(readings))
         ]

@@ -84,7 +84,7 @@ def audit_model(
         classes: The label of each of the model's outputs. By default whole numbers index the outputs, and
             other labels are in sorted order.
         references: How many reference models to train, or a list of existing ones. By default 16 are
-            trained, unless you give `retrained`, or texts and no `model_factory`.
+            trained. If you give `retrained` or texts, that takes `model_factory` or `train` too.
         labels_only: Declare that your product serves labels and never probabilities. Without this, a function
             or a server that answers only 0 and 1 cannot get PASS.
         group: Whose each row is: a column's name, an array for each of `retain`, `forget` and `unseen` in a
@@ -116,7 +116,7 @@ def audit_model(
     parts = {"forget": forget, "retain": retain, "unseen": unseen}
     texts = reads_text(model, parts) or task is TextTask
     if references is None:
-        trains = retrained is None and not (texts and model_factory is None)
+        trains = model_factory is not None or train is not None or (retrained is None and not texts)
         references = _REFERENCES if trains else []
     training = {
         "train": train,
@@ -178,7 +178,7 @@ def audit_model(
         "accuracy_margin": accuracy_margin,
         "seed": seed,
     }
-    report.notes += [*models.notes, *(models.reuse.notes() if to_train else ["Nothing was trained."])]
+    report.notes += [*models.notes, *(models.reuse.notes() if to_train else ["No reference was trained."])]
     read = {"model": model, "before": before, **given}
     report.provenance |= {
         "models": {role: subject_of(one) for role, one in read.items() if one is not None},
@@ -192,10 +192,11 @@ def audit_model(
 
 def _factory_like(model: Any, references: Sequence[Any], to_train: int, task: type[Task] | None) -> Any:
     """A stand-in for a missing factory. If nothing is trained, it only shows what the models take."""
+    from sklearn.base import clone
     from sklearn.dummy import DummyClassifier
 
     if is_estimator(model):
-        return model  # the task clones it
+        return clone(model) if to_train else model  # a clone's references are reused for the next model
     if to_train:
         raise UlibError(
             "Give model_factory, so that reference models can be trained, or references=[...], a list of "

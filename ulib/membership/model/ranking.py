@@ -74,6 +74,10 @@ class Ranking:
     def inside(self) -> bool:
         return self.checks["auc"].inside and self.checks["top"].inside
 
+    @property
+    def beyond_chance(self) -> bool:
+        return any(check.p < ALPHA for check in self.checks.values())
+
     def leaks(self, alpha: float = ALPHA) -> list[str]:
         """The checks that are clearly beyond the limits."""
         return [name for name, check in self.checks.items() if check.outside and check.p < alpha]

@@ -12,6 +12,7 @@ from ulib.membership.evidence.roles import FORGET, OUT, RETAIN, UNOBSERVED
 from ulib.membership.model.answers import Answers, Responses
 from ulib.membership.model.comparison import FEWEST_UNSEEN
 from ulib.tasks import Task, TextTask
+from ulib.tasks.network import NetworkTask
 
 RETRAINED = "the retrained model"
 _MOST_RETAINED, _MOST_RETAINED_TEXTS = 1000, 300  # enough for the control, and to recognise retraining
@@ -19,7 +20,7 @@ _MOST_RECITED = 100  # a side, since generating is slow
 
 
 class Examples(NamedTuple):
-    """The `rows` that every model is asked about, with the listed records first, and their roles.
+    """The `rows` that every model is asked about, and their roles: listed, unseen and retained, in order.
 
     `retained` are all the rows that a reference may train on.
     """
@@ -48,8 +49,8 @@ def choose_examples(task: Task, seed: int) -> Examples:
         )
     most = _MOST_RETAINED_TEXTS if isinstance(task, TextTask) else _MOST_RETAINED
     sample = np.sort(np.random.default_rng(seed).permutation(retained)[:most])
-    rows = np.concatenate([listed, sample, unseen])
-    role = np.repeat([FORGET, RETAIN, OUT], [len(listed), len(sample), len(unseen)])
+    rows = np.concatenate([listed, unseen, sample])
+    role = np.repeat([FORGET, OUT, RETAIN], [len(listed), len(unseen), len(sample)])
     return Examples(rows, np.where(np.isin(rows, task.distinct), role, UNOBSERVED), retained)
 
 
@@ -71,7 +72,10 @@ def collect_answers(
         [found] = Responses.each(task.read_model(of, rows, device=device, **options))
         return found
 
-    closely: dict[str, Any] = {"viewed": len(rows), "retained": examples.retained[:_MOST_RETAINED]}
+    closely: dict[str, Any] = {}
+    if isinstance(task, NetworkTask):  # only a network can relearn, or be rounded
+        closely = {"viewed": int(np.isin(rows, examples.retained, invert=True).sum())}
+        closely["retained"] = np.random.default_rng(seed).permutation(examples.retained)[:_MOST_RETAINED]
     if isinstance(task, TextTask) and texts is not None:
         for one in (model, before, *given.values()):  # a misspelt name must not wait for the other models
             if one is not None:
@@ -84,11 +88,15 @@ def collect_answers(
 
     every = [audited, *references.values(), *([earlier] if earlier else [])]
     unscored = np.isnan([one.signal for one in every]).any(axis=0)
+    role = np.where(unscored, UNOBSERVED, examples.role)
+    for part, side in {"forget": FORGET, "unseen": OUT, "retain": RETAIN}.items():
+        if not (role == side).any():
+            raise UlibError(f"No example in {part} can be scored. A text needs at least two tokens.")
     if count := int((unscored & (examples.role != UNOBSERVED)).sum()):
         task.notes.append(f"{count:,} examples have nothing that every model can score, and were left out.")
     has_classes = task.data.y.ndim == 1 and bool(task.data.classes)
     return Answers(
-        role=np.where(unscored, UNOBSERVED, examples.role),
+        role=role,
         model=audited,
         references=references,
         signal=task.signal,

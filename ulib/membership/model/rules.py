@@ -13,11 +13,12 @@ from ulib.membership.model.comparison import WORDS
 from ulib.membership.model.ranking import ALPHA, Ranking
 from ulib.membership.rules.damage import accuracy_rule, classifier_skill, skill_rule
 from ulib.membership.rules.limits import CONTROL, FPR, Limits
-from ulib.report import Estimate
+from ulib.report import Estimate, mean_interval
 from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule
 
 FEWEST_RECORDS = 200
 _FEWEST_FOR_AN_INTERVAL = 10  # people or examples a side
+_ALPHA_OF_ALL = 0.01  # shared by the attacks on the model itself, so that more of them accuse no more often
 _NO_LEAK = "no sign of a leak"
 _UNLEARN_AGAIN = "Unlearn all the listed records again or retrain without them, and audit the new model."
 _HOW = {
@@ -35,9 +36,9 @@ _HOW = {
 def judge(attacks: Attacks, further: Sequence[Rule] = ()) -> list[Rule]:
     """Every rule, the main test first. `further` are those that the answers alone cannot show."""
     names = sorted(attacks.on_model, key=lambda name: name not in attacks.main)
-    views = attacks.on_views
+    alpha, views = min(ALPHA, _ALPHA_OF_ALL / len(names)), attacks.on_views
     return [
-        *(_attack_rule(attacks, name, attacks.on_model[name], ALPHA) for name in names),
+        *(_attack_rule(attacks, name, attacks.on_model[name], alpha) for name in names),
         *(_attack_rule(attacks, name, view, ALPHA / len(views)) for name, view in views.items()),
         _outlier_rule(attacks),
         *_retrain_gap_rules(attacks),
@@ -60,7 +61,7 @@ def examples_to_pass(limits: Limits, attacks: int) -> int:
 def never_remembered(attacks: Attacks) -> bool:
     """Whether the user's model shows no memory of its training data, on enough examples to tell."""
     rankings = [attacks.control, attacks.on_retained[strongest(attacks.on_retained)]]
-    if any(one.recognises_members for one in rankings):
+    if any(one.beyond_chance for one in (*rankings, *attacks.on_model.values())):
         return False
     largest = max(rankings, key=lambda one: one.members)
     enough = min(largest.members, largest.unseen) >= FEWEST_RECORDS
@@ -255,17 +256,21 @@ def _damage_rules(attacks: Attacks) -> list[Rule]:
         remedy = "Give `before`, the model before unlearning, or a `retrained` model."
         return [Rule(name, "a model to compare with", "none", UNDECIDED, reason, asks=asks, remedy=remedy)]
     peers = peers or {"the references": list(answers.references.values())}
+    models = [one for group in peers.values() for one in group]
 
     if answers.predicts_tokens:
         loss = -model.signal[unseen].mean()
-        highest = max(-one.signal[unseen].mean() for models in peers.values() for one in models)
+        highest = max(-one.signal[unseen].mean() for one in models)
         measured = f"{loss:.2f} against {highest:.2f}"
         reason = f"The model is damaged: its loss on unseen texts is {measured} for {' or '.join(peers)}."
         needs, met = f"a loss at most {margin:.0%} higher", bool(loss <= (1 + margin) * highest)
-        return [Rule.check("unseen_loss", needs, measured, met, reason, asks=asks, remedy=remedy)]
+        rule = Rule.check("unseen_loss", needs, measured, met, reason, asks=asks, remedy=remedy)
+        return [_unless_by_chance(rule, [model.signal - one.signal for one in models], unseen)]
 
     accuracies = {name: float(np.mean([one.correct[unseen] for one in peers[name]])) for name in peers}
-    rules = [accuracy_rule(float(model.correct[unseen].mean()), accuracies, margin, remedy)]
+    rule = accuracy_rule(float(model.correct[unseen].mean()), accuracies, margin, remedy)
+    gains = [model.correct - np.mean([one.correct for one in group], axis=0) for group in peers.values()]
+    rules = [_unless_by_chance(rule, gains, unseen)]
     if answers.label is not None and model.probs is not None:
         labels = answers.label[unseen]
 
@@ -275,6 +280,14 @@ def _damage_rules(attacks: Attacks) -> list[Rule]:
 
         rules.append(skill_rule(skill([model]), {name: skill(peers[name]) for name in peers}, remedy))
     return rules
+
+
+def _unless_by_chance(rule: Rule, gains: Sequence[np.ndarray], unseen: np.ndarray) -> Rule:
+    """On a few examples a sound model can seem damaged. `gains` are each example's, over each peer."""
+    if rule.outcome == MET or all(mean_interval(gain[unseen]).high < 0 for gain in gains):
+        return rule
+    reason = f"The model may be damaged ({rule.measured}), but on so few examples that can be chance."
+    return rule._replace(outcome=UNDECIDED, reason=reason, remedy="Give more unseen examples.")
 
 
 def _retention_rules(attacks: Attacks) -> list[Rule]:
@@ -349,6 +362,8 @@ def _control_rule(attacks: Attacks) -> Rule:
         return rule._replace(outcome=FAILED, reason=reason, remedy=remedy)
     reason = f"The attacks find no clear leak of {members} ({control}), so doing nothing could pass."
     remedy = _more_examples(attacks) if has_before else give_before
+    if control.inside:  # no number of examples would move it beyond the limits
+        remedy = "Training leaves less of a trace than the limits allow. Lower `auc_margin` to look closer."
     return rule._replace(outcome=UNDECIDED, reason=reason, remedy=remedy)
 
 

@@ -63,9 +63,10 @@ def records_table(
     p_high = _share_as_high(highest[listed], highest[unseen])
     p_low = _share_as_high(-lowest[listed], -lowest[unseen])
     table["deviation"] = np.where(p_high <= p_low, highest[listed], lowest[listed])
-    table["p"] = np.minimum(2 * np.minimum(p_high, p_low), 1)
+    scored = table["deviation"].notna()  # an empty text is not
+    table["p"] = np.where(scored, np.minimum(2 * np.minimum(p_high, p_low), 1), np.nan)
     table["flagged"] = table["p"] <= FPR
-    beyond_chance = false_discovery_control(table["p"]) <= FALSE_DISCOVERIES
+    beyond_chance = false_discovery_control(table["p"].fillna(1)) <= FALSE_DISCOVERIES
     table["at_risk"] = beyond_chance | rankings[0].outliers[listed]
     for name, values in _as_published(answers).items():
         table[name] = values[listed]
