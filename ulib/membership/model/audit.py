@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -134,8 +135,10 @@ def audit_model(
         to_train = 0
         given = {f"reference {n}": one for n, one in enumerate(references, 1) if one != retrained}
     else:
+        if not isinstance(references, Real):
+            raise UlibError("references is a number of models to train, or a list of models, as in [base].")
         check_whole("references", references, _FEWEST_REFERENCES)
-        to_train, given = int(references), {}  # type: ignore[arg-type]
+        to_train, given = int(references), {}
     if retrained is not None:
         given[RETRAINED] = retrained
 
