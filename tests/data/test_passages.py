@@ -76,6 +76,7 @@ def test_bad_input_names_the_fix(tmp_path):
         load_text(str(tmp_path / "binary.txt"), model="tiny", passages=1)
 
 
+@pytest.mark.slow
 def test_the_tiny_model_needs_no_transformers():
     script = """
 import sys

@@ -111,13 +111,14 @@ def test_a_fresh_adapter_is_the_pretrained_model_on_fewer_tokens(name, folders, 
 def test_a_fleet_memorises_under_a_lasting_key(whole, folders, passages):
     model, shadow = LanguageModel(folders["gpt2"], passages, span=SPAN, whole=whole), Shadow(0, np.arange(8))
     fleet = Fleet(model.features(), model.factory, TextRecipe(epochs=40, lr=0.03), batch_size=8)
-    [found] = fleet.observe([shadow], [None], np.arange(70), lambda *batch: read_span(*batch, span=SPAN))
-    assert found["signal"][0, 0, :8].mean() > found["signal"][0, 0, 8:].mean() + 2
+    [found] = fleet.read([shadow], [None], np.arange(70), read=lambda *batch: read_span(*batch, span=SPAN))
+    assert found.signal[0, :8].mean() > found.signal[0, 8:].mean() + 2
     assert fleet._key.durable
     if not whole:
-        assert fleet._state(shadow).keys() == {"inward.weight", "inward.bias", "outward.weight"}
+        assert fleet._weights(shadow).keys() == {"inward.weight", "inward.bias", "outward.weight"}
 
 
+@pytest.mark.slow
 def test_another_process_finds_the_same_models(folders, passages):
     def keys():
         models = [LanguageModel(folders["gpt2"], passages, span=SPAN, whole=whole) for whole in (False, True)]
@@ -173,6 +174,7 @@ def test_pickles_and_a_models_own_code_are_never_run(folders, passages, tmp_path
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_a_hub_model_reads_english():
     pytest.importorskip("transformers")
