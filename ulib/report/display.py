@@ -111,7 +111,7 @@ def drawn_in_style(draw: Callable[[], Figure]) -> Figure:
     with styled():
         figure = draw()
     for axis in figure.findobj(Axis):
-        if axis.get_scale() != "linear":  # matplotlib writes its powers of ten in TeX
+        if axis.get_scale() in ("log", "symlog", "logit"):  # matplotlib writes its powers of ten in TeX
             for tick in axis.get_ticklabels(which="both"):
                 tick.set_parse_math(True)
     return figure
