@@ -54,17 +54,14 @@ def test_files_as_people_save_them(tmp_path, content):
         ([("smokng", "bmi")], "Unknown node 'smokng'. Did you mean 'smoking'"),
         ("smoking,bmi\n", "line 1: 'smoking,bmi' is no edge"),
         ("smoking -> bmi\nbmi ->", "line 2"),
-        ("smoking -> y -> bmi", "label 'y' cannot be a cause"),
         ("graph { smoking -- bmi }\n", "undirected"),
         (nx.Graph([("smoking", "bmi")]), "undirected"),
         (GML.replace("directed 1", ""), "undirected"),
         ("digraph { smoking -> bmi", "not valid DOT"),
         (GML[:-20], "not valid GML"),
-        ("smoking <-> bmi", "smoking <-> bmi is a hidden common cause"),
-        ("dag { smoking <-> bmi }", "hidden common cause"),
-        ("dag { U [latent] U -> smoking U -> bmi }", "latent node U is a hidden common cause"),
-        ("digraph { smoking <-> bmi }", "hidden common cause"),
-        ("digraph { smoking -> bmi [dir=both] }", "hidden common cause"),
+        ("bmi <-> bmi", "joins a column to itself"),
+        ("dag { U [latent] U -> smoking U -> bmi }", "latent node U is not a column"),
+        ("digraph { smoking <-> bmi }", "dir=both"),
         ("digraph { smoking -> bmi [dir=none] }", "undirected"),
         ("pdag { smoking -- bmi }", "undirected"),
         ("# nothing\n", "names no node"),
@@ -140,9 +137,9 @@ def test_a_graph_that_dowhy_rejects_withholds_pass():
         np.random.default_rng(0).normal(size=(500, 7)).cumsum(axis=1), columns=list("abcdefg")
     )
     options = {"target": "e", "graph": nx.path_graph("dagcfbe", nx.DiGraph), "columns": ["b"]}
-    assert fuzz(lambda rows: 0 * rows.b, table, **options).verdict == "PASS"
-    report = fuzz(lambda rows: 0 * rows.b, table, falsify=True, **options)
-    assert (report.verdict, report.reasons[1][:13]) == ("INCONCLUSIVE", "DoWhy rejects")
+    assert fuzz(lambda rows: 0.5 + 0 * rows.b, table, **options).verdict == "PASS"
+    report = fuzz(lambda rows: 0.5 + 0 * rows.b, table, falsify=True, **options)
+    assert (report.verdict, report.decided_by.rule) == ("INCONCLUSIVE", "graph's fit")
 
 
 def test_grades(audit, heart):

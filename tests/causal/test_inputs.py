@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -142,6 +142,7 @@ def test_awkward_names_stay_text_in_every_output(patients, heart, tmp_path):
     assert "=1+1 -> <script>" in {row["path"] for row in results["table"]}
 
 
+@pytest.mark.slow
 def test_the_command_gates_a_release_without_torch(patients, tmp_path):
     patients[:400].to_csv(tmp_path / "rows.csv", index=False, sep=";", decimal=",")
     (tmp_path / "graph.txt").write_text("AGE -> Smoking -> pressure, bmi, cholesterol\nsex")
@@ -177,3 +178,37 @@ def test_the_command_gates_a_release_without_torch(patients, tmp_path):
 def test_real_tables(real_data, name, rows, column, total):
     table, about = load_tabular(name)
     assert (about["rows"], table[column].sum()) == (rows, total)
+
+
+def test_labels_alone_give_no_pass_unless_declared():
+    """The probability more than doubles with the target, and hardly a label flips."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"smoker": rng.integers(2, size=1_000), "age": rng.uniform(-2, 2, 1_000)})
+
+    def labels(rows):
+        return (rows.smoker + 0.5 * rows.age > 2.8).astype(int)
+
+    report = fuzz(labels, table, target="smoker", graph=["smoker", "age"])
+    assert (report.verdict, report.decided_by.rule) == ("INCONCLUSIVE", "labels_only")
+    assert "no longer read" not in str(report)
+    assert fuzz(labels, table, target="smoker", graph=["smoker", "age"], labels_only=True).verdict == "PASS"
+
+
+def test_a_model_that_knows_its_columns_gets_them_in_its_own_order(cell):
+    import statsmodels.api as sm
+
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"sex": rng.integers(2, size=400), "tenure": rng.random(400), "const": 1.0})
+    result = sm.OLS(0.2 + 0.3 * table.sex + 0.1 * table.tenure, table[["tenure", "const", "sex"]]).fit()
+
+    class Randomised:
+        """Like fairlearn's ExponentiatedGradient, which hands the rows to the models in `predictors_`."""
+
+        predictors_ = pd.Series([LinearRegression().fit(table[["tenure", "sex"]], result.fittedvalues)])
+
+        def predict(self, rows):
+            return self.predictors_[0].predict(rows)
+
+    for model in (result, Randomised()):
+        report = fuzz(model, table, target="sex", graph=["sex", "tenure"], search_subgroups=False)
+        assert cell(report, "direct").value == pytest.approx(0.3)

@@ -160,7 +160,7 @@ def test_several_classes_are_judged_on_the_whole_answer(rng, cell, tmp_path):
     [
         (lambda x: 1_000.0 * x.m, {"bounds": (0, 1e4), "tolerance": 50}, "deviation of 500, so it is 10% of"),
         (lambda x: np.column_stack([x.z, x.m / 2]), {}, "Only the second was tested"),
-        (lambda x: 0 * x.m, {}, "Every score was 0 or 1"),
+        (lambda x: 0 * x.m, {}, "was 0 or 1"),
     ],
 )
 def test_the_verdict_says_what_kind_of_scores_it_judged(scorer, options, said):

@@ -117,6 +117,7 @@ def test_a_pass_says_on_which_edge_it_rests():
     assert "rests on the direction of age -> z" in " ".join(report.reasons)
 
 
+@pytest.mark.slow
 def test_the_gap_that_a_pass_states_shows_and_half_of_it_seldom_does():
     def audit(seed, gap):
         table = people(400, seed)

@@ -172,6 +172,7 @@ def queries_to_name(planted, weight, **options):
     return named[f"z -> {planted}"]
 
 
+@pytest.mark.slow
 def test_uniform_spending_favours_no_path_and_guided_the_best_proxy():
     """So large a leak is named by its first batch, and its cost tells its place in the queue."""
     assert queries_to_name("a", 0.5) < queries_to_name("d", 0.5)
@@ -205,6 +206,7 @@ def test_one_seed_gives_one_table(audit, heart):
     pd.testing.assert_frame_equal(first, second)
 
 
+@pytest.mark.slow
 def test_error_rates_over_200_audits():
     """The effect is exact, but comes from a random share of the probes, so estimates are noisy."""
     wrong = right = 0

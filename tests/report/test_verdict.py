@@ -5,29 +5,28 @@ import pandas as pd
 import pytest
 
 from ulib.report import Band, Estimate, Report, needed_to_settle, subject_of
-from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule, fold
+from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule, reasons_of, rules_table, verdict_of
 
 
 @pytest.mark.parametrize(
     ("attack", "control", "verdict", "reasons"),
     [
-        (MET, MET, "PASS", ["clean"]),
+        (MET, MET, "PASS", []),
         (MET, FAILED, "INCONCLUSIVE", ["blind"]),
         (UNDECIDED, MET, "INCONCLUSIVE", ["found"]),
-        (UNDECIDED, FAILED, "INCONCLUSIVE", ["found", "blind"]),
-        (FAILED, MET, "LEAK", ["found", "advice"]),
-        (FAILED, FAILED, "LEAK", ["found", "advice"]),
+        (UNDECIDED, FAILED, "INCONCLUSIVE", ["blind", "found"]),
+        (FAILED, MET, "LEAK", ["found"]),
+        (FAILED, FAILED, "LEAK", ["found", "blind"]),
     ],
 )
 def test_only_an_accusing_rule_gives_leak_and_any_rule_withholds_pass(attack, control, verdict, reasons):
     rules = [Rule("attack", "", "", attack, "found", accuses=True), Rule("control", "", "", control, "blind")]
-    ruling = fold(rules, if_leak=["advice"], if_pass=["clean"])
-    assert (ruling.verdict, ruling.reasons) == (verdict, reasons)
-    assert list(ruling.rules["outcome"]) == [attack, control]
+    assert (verdict_of(rules), reasons_of(rules)) == (verdict, reasons)
+    assert list(rules_table(rules)["outcome"]) == [attack, control]
 
 
 def test_no_rules_are_no_pass():
-    assert fold([]).verdict == "INCONCLUSIVE"
+    assert verdict_of([]) == "INCONCLUSIVE"
 
 
 def rule(name, outcome, accuses=False):

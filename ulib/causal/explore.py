@@ -38,7 +38,7 @@ class Counterfactuals:
         seed: int = 0,
     ) -> None:
         table, _ = with_text_names(table)
-        causes = read_graph(graph, list(table.columns))
+        causes = read_graph(graph, list(table.columns), target=target)
         target = find_column(causes, target)
         records = Records(table, list(causes), types, seed, target=target)
         causes, (target,) = (

@@ -1,62 +1,40 @@
 """`fuzz`: probe a model, then judge what was found."""
 
+import inspect
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec
 
-import pandas as pd
-
-from ulib.causal.graphs import Graph
-from ulib.causal.model.encoding import Types
-from ulib.causal.model.mechanisms import Equation
-from ulib.causal.model.scm import Ranges
-from ulib.causal.probing.options import Options
+from ulib.causal.probing.edited import EditorRun
+from ulib.causal.probing.options import FuzzOptions
 from ulib.causal.probing.run import FuzzRun
-from ulib.causal.probing.setting import Setting
-from ulib.causal.probing.suites import File
+from ulib.causal.probing.setup import FuzzSetup
+from ulib.causal.probing.versions import VersionsRun
 from ulib.causal.report.verdict import leakage_report
 from ulib.report import Report
 
+Arguments = ParamSpec("Arguments")
 
-def fuzz(
-    scorer: Any,
-    table: pd.DataFrame | File,
-    *,
-    target: str,
-    graph: Graph | None = None,
-    label: str | None = None,
-    budget: int = 50_000,
-    tolerance: float = 0.01,
-    seed: int = 0,
-    alpha: float = 0.05,
-    bounds: tuple[float, float] = (0.0, 1.0),
-    columns: Sequence[str] | None = None,
-    output: int | None = None,
-    types: Types | None = None,
-    limits: Ranges | None = None,
-    shift: float | None = None,
-    equations: Mapping[str, Equation] | None = None,
-    paths: Iterable[str] = (),
-    priority: Iterable[str] = (),
-    spending: str = "guided",
-    references: Sequence[Any] = (),
-    oracle: str | None = None,
-    subgroups: Iterable[str] = (),
-    search_subgroups: bool = True,
-    strong_proxy: float = 0.4,
-    each_row_once: bool = False,
-    forbidden: Iterable[Any] = (),
-    required: Iterable[Any] = (),
-    alternatives: Sequence[Graph] = (),
-    edits: int = 0,
-    falsify: bool | None = None,
-    suite: File | None = None,
-    save_suite: File | None = None,
-    answers: File | None = None,
-    resume: bool = False,
-    examples: bool = False,
-    model_file: File | None = None,
-) -> Report:
+
+def _with_arguments_of(
+    make_options: Callable[Arguments, FuzzOptions],
+) -> Callable[[Callable[[FuzzOptions], Report]], Callable[Arguments, Report]]:
+    """Let callers pass the options' fields as arguments, which `help` and type checkers then show."""
+
+    def decorate(audit: Callable[[FuzzOptions], Report]) -> Callable[Arguments, Report]:
+        @wraps(audit, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
+        def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Report:
+            return audit(make_options(*arguments, **keywords))
+
+        vars(call)["__signature__"] = inspect.signature(make_options).replace(return_annotation=Report)
+        return call
+
+    return decorate
+
+
+@_with_arguments_of(FuzzOptions)
+def fuzz(options: FuzzOptions) -> Report:
     """Test whether `target` still moves a model's scores, directly or through other columns.
 
     Each probe gives one row another value of the target, carries it along some paths of the graph with the
@@ -68,15 +46,25 @@ def fuzz(
         table: The rows in pandas or polars, or the path of a CSV, TSV, Parquet or xlsx file.
         target: The column that the model should have forgotten.
         graph: A networkx graph, a list of edges, a DOT, GML or `a -> b` file, or `"lingam"` to learn one.
+            `a <-> b` says that two columns are associated, though neither causes the other.
             Without a graph, only the direct path and proxies are tested, and the verdict is never PASS.
-        label: The outcome column, which the scorer is not sent.
+        label: The outcome column, which the scorer is not sent. It may cause other columns.
+        inputs: One image or text for each row, as an array, a tensor or a list. The model then gets a batch
+            of those, in the same form. Or the name of a column of texts, or of image files, which the model
+            gets as a list of PIL images.
+        edit: `edit(inputs, old, new)` returns a batch of inputs as it would be with the attributes `new` in
+            place of `old`. Both are DataFrames with the table's columns.
+        versions: In place of `edit`, a column whose equal values mark ready-made versions of one item.
+        reader: `reader(inputs)` returns a guess of the target, or features that show it, for each input.
+            It checks the edits. By default ulib reads pixels or words.
         budget: The most rows that the scorer is sent.
         tolerance: The largest mean absolute change in score that passes.
         seed: Fixes the split of the rows and the probes.
         alpha: The chance that any interval on an effect misses. Each test on real rows uses half of it.
         bounds: The lowest and highest possible score.
         columns: What the scorer is sent. By default, what it was fitted on, or else all but `label`.
-        output: Which of several scores a row to test. By default the second of two, or all classes.
+        output: The number or name of the score to test. By default the second of two, or all classes.
+        labels_only: Declares that the product serves only labels. Else answers of 0 and 1 get no PASS.
         types: By column, `continuous`, `ordinal`, `categorical`, or its levels in order. Else inferred.
         limits: By column, the range to which changed values are clipped.
         shift: Add this to a numeric target, instead of drawing another value.
@@ -99,8 +87,8 @@ def fuzz(
         suite: A saved suite to replay first, to show what changed.
         save_suite: Where to save this audit's suite.
         answers: A file in which to keep the scores paid for, even if the audit fails.
-        resume: Reuse the scores in `answers`. Only for the very same model.
-        examples: Show, for each leak, the row whose score moved most. They quote the table.
+        resume: Reuse the scores in `answers`. Only for the very same model and editor.
+        examples: Show, for each leak, the row or input whose score moved most. This quotes your data.
         model_file: The file that holds the model, for the report's hashes. By default, a function's source.
 
     Example:
@@ -117,7 +105,10 @@ def fuzz(
         >>> report.details["Ranked paths"]["path"][0]
         'smoking -> pressure'
     """
-    options, start = Options(**locals()), time.perf_counter()
-    report = leakage_report(FuzzRun(Setting(options)).probe())
+    start = time.perf_counter()
+    run: type[FuzzRun] = FuzzRun
+    if options.inputs is not None:
+        run = EditorRun if options.versions is None else VersionsRun
+    report = leakage_report(run(FuzzSetup(options)).probe())
     report.provenance["seconds"] = time.perf_counter() - start
     return report

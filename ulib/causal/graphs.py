@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise, product
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import networkx as nx
 
@@ -23,44 +23,81 @@ Edge = tuple[str, str]
 MAX_NODES, MAX_EDGES, MAX_FILE_BYTES = 200, 2_000, 2**20
 _ARROW = re.compile(r"\s*(<-+>|↔|<-+|←|[-–—=]+>|[→⟶])\s*")
 _FORMS = "Write one edge a line, as `cause -> effect`, or give DOT, GML or dagitty text."
-_HIDDEN = (
-    "is a hidden common cause, and fuzzing assumes that there is none. Add that cause as a column, with an "
-    "edge to each of its effects."
+_LATENT = (
+    "is not a column. Add it as one, or write `a <-> b` for the columns that it joins, if the target causes "
+    "neither."
 )
 _UNDIRECTED = "is undirected. Say which way each edge runs, from cause to effect."
 
 
-def read_graph(source: Graph, columns: Sequence[str], label: str | None = None) -> nx.DiGraph:
-    """An acyclic graph whose nodes are spelt and ordered as `columns`. The label, a sink, is left out."""
+class Association(NamedTuple):
+    """`first <-> second`: the two columns go together, and neither causes the other."""
+
+    first: str
+    second: str
+
+
+def read_graph(
+    source: Graph, columns: Sequence[str], label: str | None = None, target: str | None = None
+) -> nx.DiGraph:
+    """An acyclic graph whose nodes are spelt and ordered as `columns`.
+
+    The label is left out unless it causes something. An association becomes an edge that is marked
+    `associated`. With the target it points at the target, because a probe never moves the target's causes.
+    """
     nodes, edges = nodes_and_edges(source, columns)
     mentioned = dict.fromkeys([*nodes, *(node for edge in edges for node in edge)])
     _check_size(len(mentioned), len(set(edges)))
     spelling = {node: _column(node, columns) for node in mentioned}
     order = {name: place for place, name in enumerate(columns)}
+    causal: list[Edge] = []
+    associated: list[Edge] = []
+    for edge in edges:
+        (associated if isinstance(edge, Association) else causal).append(
+            (spelling[edge[0]], spelling[edge[1]])
+        )
     graph = nx.DiGraph()
     graph.add_nodes_from(sorted(set(spelling.values()), key=order.__getitem__))
-    named = [(spelling[cause], spelling[effect]) for cause, effect in edges]
-    graph.add_edges_from(sorted(named, key=lambda edge: (order[edge[0]], order[edge[1]])))
+    graph.add_edges_from(sorted(causal, key=lambda edge: (order[edge[0]], order[edge[1]])))
     if not nx.is_directed_acyclic_graph(graph):
         cycle = [cause for cause, _ in nx.find_cycle(graph)]
         raise UlibError(f"The graph has a cycle: {' -> '.join([*cycle, cycle[0]])}. Remove one of its edges.")
-    if label in graph:
-        if effects := list(graph.successors(label)):
-            raise UlibError(
-                f"The label {label!r} cannot be a cause, but the graph has {label} -> {effects[0]}. "
-                "Remove that edge, and join the label's own causes to that column if they reach it."
-            )
+    target = None if target is None else find_column(columns, target)
+    for first, second in associated:
+        _associate(graph, first, second, target)
+    if label in graph and not graph.out_degree(label):
         graph.remove_node(label)
     return graph
+
+
+def _associate(graph: nx.DiGraph, first: str, second: str, target: str | None) -> None:
+    if first == second:
+        raise UlibError(f"{first} <-> {second} joins a column to itself. Remove it.")
+    moved = nx.descendants(graph, target) if target in graph else set()
+    for end in moved.intersection([first, second]):
+        raise UlibError(
+            f"{first} <-> {second} is a hidden cause of {end}, which {target} also causes. No probe can tell "
+            "the two apart. Add that cause as a column, with an edge to each of its effects."
+        )
+    if first == target or nx.has_path(graph, second, first):
+        first, second = second, first
+    if not graph.has_edge(first, second):
+        graph.add_edge(first, second, associated=True)
+
+
+def edge_text(graph: nx.DiGraph, cause: str, effect: str) -> str:
+    """An edge as a user writes it."""
+    return f"{cause} {'<->' if graph.edges[cause, effect].get('associated') else '->'} {effect}"
 
 
 def merge_nodes(graph: nx.DiGraph, merged: Mapping[str, str], columns: Sequence[str]) -> nx.DiGraph:
     """The graph with each category's dummies as one node, which has the edges of them all."""
     joined = nx.relabel_nodes(graph, merged)
     joined.remove_edges_from(list(nx.selfloop_edges(joined)))
-    joined = read_graph(joined, columns)
-    joined.graph["merged"] = merged
-    return joined
+    ordered = read_graph(joined, columns)
+    nx.set_edge_attributes(ordered, nx.get_edge_attributes(joined, "associated"), "associated")
+    ordered.graph["merged"] = merged
+    return ordered
 
 
 def nodes_and_edges(source: Graph, columns: Sequence[str]) -> tuple[list[str], list[Edge]]:
@@ -136,7 +173,7 @@ def _dagitty_lines(body: str, where: str, columns: Sequence[str]) -> list[str]:
     """dagitty's statements, which only a space need separate, one a line and without their attributes."""
     for name in re.findall(r'("[^"]*"|[\w.]+)\s*\[[^\]]*\b(?:latent|unobserved)\b', body):
         if not _is_column(_unquoted(name), columns):
-            raise UlibError(f"In {where}, the latent node {name} {_HIDDEN}")
+            raise UlibError(f"In {where}, the latent node {name} {_LATENT}")
     body = re.sub(r'\[[^\]]*\]|\w+\s*=\s*"[^"]*"', " ", body)
     lines, joined = [""], True
     for token in re.findall(r'\{[^{}]*\}|"[^"]*"|[<@]?-+[>@]?|[^\s;,"<@{}-]+', body):
@@ -156,7 +193,7 @@ def _parse_dot(text: str, where: str, columns: Sequence[str]) -> tuple[list[str]
 
     _check_size(0, text.count("->"))  # the parser is slow, so count first
     if "<->" in _bare(text):
-        raise UlibError(f"In {where}, an edge <-> {_HIDDEN}")
+        raise UlibError(f"{where} is not valid DOT, which has no <->. Write `a -> b [dir=both]`.")
     with contextlib.redirect_stdout(io.StringIO()) as complaint, warnings.catch_warnings(action="ignore"):
         try:
             parsed = pydot.graph_from_dot_data(text)
@@ -182,10 +219,11 @@ def _parse_dot(text: str, where: str, columns: Sequence[str]) -> tuple[list[str]
             own = _unquoted(entry["attributes"].get("dir") or direction).lower()
             if entry["type"] == "edge":
                 tails, heads = (list(members(end, direction)) for end in entry["points"])
-                if own not in ("forward", "back"):
-                    kind = _HIDDEN if own == "both" else _UNDIRECTED
-                    raise UlibError(f"In {where}, the edge {tails[0]} -> {heads[0]} with dir={own} {kind}")
-                edges.extend(product(heads, tails) if own == "back" else product(tails, heads))
+                if own not in ("forward", "back", "both"):
+                    raise UlibError(
+                        f"In {where}, the edge {tails[0]} -> {heads[0]} with dir={own} {_UNDIRECTED}"
+                    )
+                edges.extend(_edges(tails, heads, forward=own != "back", backward=own != "forward"))
                 yield from tails + heads
             elif entry["type"] != "node":
                 yield from members(entry, direction)
@@ -200,7 +238,18 @@ def _parse_dot(text: str, where: str, columns: Sequence[str]) -> tuple[list[str]
     names = {
         node: node if _is_column(node, columns) else _unquoted(labels.get(node) or node) for node in nodes
     }
-    return list(names.values()), [(names[cause], names[effect]) for cause, effect in edges]
+    renamed: list[Edge] = []
+    for edge in edges:
+        ends = (names[edge[0]], names[edge[1]])
+        renamed.append(Association(*ends) if isinstance(edge, Association) else ends)
+    return list(names.values()), renamed
+
+
+def _edges(left: Sequence[str], right: Sequence[str], *, forward: bool, backward: bool) -> list[Edge]:
+    """The edges between two groups of nodes, by the heads that their arrow has."""
+    if forward and backward:
+        return [Association(*pair) for pair in product(left, right)]
+    return list(product(left, right) if forward else product(right, left))
 
 
 def _bare(dot: str) -> str:
@@ -225,9 +274,7 @@ def _parse_lines(lines: Sequence[str], where: str, columns: Sequence[str]) -> tu
                 raise UlibError(f"{where}, line {number}: {statement!r} is no edge and no column. {_FORMS}")
             nodes += [node for group in groups for node in group]
             for arrow, (left, right) in zip(parts[1::2], pairwise(groups), strict=True):
-                if arrow == "↔" or arrow[0] + arrow[-1] == "<>":
-                    raise UlibError(f"{where}, line {number}: {left[0]} <-> {right[0]} {_HIDDEN}")
-                edges += product(right, left) if arrow[0] in "<←" else product(left, right)
+                edges += _edges(left, right, forward=arrow[-1] in ">→⟶↔", backward=arrow[0] in "<←↔")
         if len(edges) > 10 * MAX_EDGES:
             _check_size(0, len(edges))
     return nodes, edges

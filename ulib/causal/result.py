@@ -9,7 +9,7 @@ import numpy as np
 
 from ulib.causal.graphs import Edge
 from ulib.causal.model.routes import TOTAL, Route, standard_routes
-from ulib.report import Estimate
+from ulib.report import Estimate, Rule
 from ulib.report.verdict import INCONCLUSIVE, LEAK, PASS
 
 ALL = "all"
@@ -41,10 +41,12 @@ class Effect:
     unshown: list[Edge] = field(
         default_factory=list
     )  # edges that a leak would need, and the table does not show
+    sham: float = np.nan  # the effect of an edit that leaves every attribute as it was
+    within_sham: bool = False  # undecided because any edit moves the score about as much
 
     @property
     def title(self) -> str:
-        return self.name if self.subgroup == ALL else f"{self.name} where {self.subgroup}"
+        return title_of(self.name, self.subgroup)
 
     @property
     def is_complement(self) -> bool:
@@ -99,15 +101,60 @@ class Fit(NamedTuple):
     good: bool
 
 
+class EditorTest(NamedTuple):
+    """What a reader of the target, which is not the audited model, makes of the edits."""
+
+    readable: float  # its correlation with the target, on unedited inputs
+    sees_target: bool
+    moved: float  # the change that it sees after an edit, as a share of the real difference
+    left: float  # how well the old value can still be read from edited inputs, as a correlation
+    leaves_trace: bool
+
+
+class VersionsTest(NamedTuple):
+    """What the ready-made versions hold."""
+
+    items: int
+    pairs: int  # items with two versions that differ in the target
+    shams: int  # items with two versions that differ in no attribute
+    readable: float  # how well a reader tells the two versions of a pair apart, as a correlation
+    sees_target: bool
+    undeclared: list[str]  # columns that differ between versions, and that the graph lacks
+
+
+class EditedPair(NamedTuple):
+    """The input whose score moved most in one test, and its edit: two texts, or two arrays of pixels."""
+
+    title: str
+    before: Any
+    after: Any
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Result:
+class InputFindings:
+    """What only an audit of images or texts finds."""
+
+    kind: str  # `image`, `text` or `input`
+    editor: EditorTest | None = None
+    versions: VersionsTest | None = None
+    unconfirmed: float | None = None  # the share of the edits' effect that real inputs show, if too small
+    maps: dict[str, np.ndarray] = field(default_factory=dict)  # by test, the effect in each region
+    pairs: list[EditedPair] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FuzzResult:
     """One audit. It keeps neither the model nor the table alive."""
 
+    subject: str
     target: str
     rise: str  # the change in the target for which effects are signed
     graph: nx.DiGraph  # the target alone unless `has_graph`
     has_graph: bool
     learned: bool
+    guessed_causes: list[str]  # of the target, if only LiNGAM says that the edge runs that way
+    label: str | None
+    inputs: InputFindings | None
     falsification: str
     mechanisms: dict[str, Fit]
     received: list[str]
@@ -120,8 +167,10 @@ class Result:
     undeclared_read: str
     rivals: list[tuple[nx.DiGraph, list[Effect]]]
     replays: list[Replay]
+    saved_suite: bool
     real_rows: RealRows | None
     real_rows_cost: int  # queries, if the budget did not cover them
+    rows: int  # that were usable
     fitted_rows: int
     probed_rows: int
     left_out: int
@@ -131,7 +180,7 @@ class Result:
     dummies: dict[str, list[str]]
     clipped: float | None
     varies: bool
-    labels_only: bool
+    labels_rules: list[Rule]  # one rule if every answer was 0 or 1
     classes: int
     ignores_first: bool
     spread: float
@@ -143,6 +192,15 @@ class Result:
     @property
     def tolerance(self) -> float:
         return self.parameters["tolerance"]
+
+    @property
+    def noun(self) -> str:
+        """What the model is sent."""
+        return self.inputs.kind if self.inputs else "row"
+
+    @property
+    def versions(self) -> VersionsTest | None:
+        return self.inputs.versions if self.inputs else None
 
     @property
     def over_references(self) -> bool:
@@ -167,6 +225,10 @@ class Result:
     @property
     def ranked(self) -> list[Effect]:
         return ranked(self.causal)
+
+
+def title_of(path: str, subgroup: str) -> str:
+    return path if subgroup == ALL else f"{path} where {subgroup}"
 
 
 def ranked(effects: Iterable[Effect]) -> list[Effect]:

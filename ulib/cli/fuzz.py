@@ -30,6 +30,19 @@ def fuzz(
         str | None, Option(metavar="FILE", help="DOT, GML, dagitty or `a -> b` lines; or `lingam`.")
     ] = None,
     label: Annotated[str | None, Option(metavar="COLUMN", help="The outcome, which is not sent.")] = None,
+    inputs: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Texts, or image files, which the model gets in place of rows."),
+    ] = None,
+    edit: Annotated[
+        str | None, Option(metavar="MODULE:NAME", help="With --inputs: a function edit(inputs, old, new).")
+    ] = None,
+    versions: Annotated[
+        str | None, Option(metavar="COLUMN", help="With --inputs: marks ready-made versions of one item.")
+    ] = None,
+    reader: Annotated[
+        str | None, Option(metavar="MODULE:NAME", help="With --inputs: reads the target, to check the edits.")
+    ] = None,
     budget: Annotated[int, Option(help="The most rows to send.")] = 50_000,
     out: Annotated[Path, Option(metavar="DIR", help="Where the report goes.")] = Path("ulib-fuzz"),
     tolerance: Annotated[float, Option(help="The largest mean change in score that passes.")] = 0.01,
@@ -40,7 +53,10 @@ def fuzz(
         1.0,
     ),
     columns: Annotated[str | None, Option(metavar="A,B", help="Send only these columns.")] = None,
-    output: Annotated[int | None, Option(help="Which of several scores a row to test, from 0.")] = None,
+    output: Annotated[
+        str | None, Option(metavar="N|NAME", help="Which of several scores to test: its name, or from 0.")
+    ] = None,
+    labels_only: Annotated[bool, Option("--labels-only", help="The product serves only 0 and 1.")] = False,
     types: Annotated[
         Many,
         Option("--type", metavar="COLUMN=TYPE", help="continuous, ordinal, categorical or LOW,MID,HIGH."),
@@ -81,7 +97,7 @@ def fuzz(
     suite: Annotated[Path | None, Option(metavar="FILE", help="Replay a saved suite.")] = None,
     save_suite: Annotated[Path | None, Option(metavar="FILE", help="Save this audit's suite.")] = None,
     resume: Annotated[bool, Option("--resume", help="Reuse the same model's answers in DIR.")] = False,
-    examples: Annotated[bool, Option("--examples", help="Show a row for each leak.")] = False,
+    examples: Annotated[bool, Option("--examples", help="Show a row or input for each leak.")] = False,
     model_file: Annotated[
         Path | None, Option(metavar="FILE", help="Hash this, not the model's module.")
     ] = None,
@@ -96,10 +112,12 @@ def fuzz(
     A URL is sent the token in ULIB_MODEL_TOKEN, if that is set.
     """
     from ulib import causal
-    from ulib.causal.probing.setting import file_record
+    from ulib.causal.inputs.items import split_off
+    from ulib.causal.probing.setup import file_record
     from ulib.data import read_table
     from ulib.files import check_writable
     from ulib.loading import load_object
+    from ulib.report import subject_of
 
     def load(name: str) -> Any:
         if "://" in name:
@@ -111,19 +129,28 @@ def fuzz(
     retrains = [load(name) for name in references or []]
     scorer = load(model)
     module = None if "://" in model else sys.modules.get(model.partition(":")[0].removesuffix(".py"))
+    rows, source = read_table(table, **reading), None
+    if inputs is not None:
+        rows, found = split_off(rows, inputs, table.expanduser().parent)
+        source = found.source
     report = causal.fuzz(
         scorer,
-        read_table(table, **reading),
+        rows,
         target=target,
         graph=graph,
         label=label,
+        inputs=source,
+        edit=None if edit is None else load_object(edit),
+        versions=versions,
+        reader=None if reader is None else load_object(reader),
         budget=budget,
         tolerance=tolerance,
         seed=seed,
         alpha=alpha,
         bounds=bounds,
         columns=_items(columns) if columns else None,
-        output=output,
+        output=int(output) if output and output.lstrip("-").isdecimal() else output,
+        labels_only=labels_only,
         types={name: _items(kind) if "," in kind else kind for name, kind in map(_assignment, types or [])},
         limits={name: _range(ends) for name, ends in map(_assignment, limits or [])},
         shift=shift,
@@ -151,6 +178,7 @@ def fuzz(
         model_file=model_file or getattr(module, "__file__", None),
     )
     report.provenance["data"]["table"] |= file_record(table)
+    report.subject = subject_of(model)
     report.provenance["files"] = [_ANSWERS]
     finish(report, out)
 

@@ -88,6 +88,10 @@ TERMS = (
         "A made-up record that is drawn just as the canaries are, but is never trained on. A canary that "
         "was forgotten should look like any decoy.",
     ),
+    Term(
+        "editor",
+        "A function that changes an image or a text, so that it looks as it would with other attributes.",
+    ),
     Term("efficacy", "How closely a model after unlearning behaves like one that was retrained."),
     Term(
         "epsilon",
@@ -216,6 +220,11 @@ TERMS = (
         "A copy of the model that the audit trains itself, so that it knows exactly which examples the copy "
         "saw and was asked to forget.",
         "shadow models?|shadows?",
+    ),
+    Term(
+        "sham floor",
+        "How far the score moves under an edit that leaves every attribute as it was, such as an edit there "
+        "and back again. Only an effect well above this floor can count as a leak.",
     ),
     Term(
         "shift",

@@ -99,19 +99,3 @@ def rules_table(rules: Sequence[Rule]) -> pd.DataFrame:
 def distinct(sentences: Iterable[str]) -> list[str]:
     """The sentences without repeats and without empty ones."""
     return [sentence for sentence in dict.fromkeys(sentences) if sentence]
-
-
-class Ruling(NamedTuple):
-    verdict: str
-    reasons: list[str]
-    rules: pd.DataFrame
-
-
-def fold(rules: Sequence[Rule], *, if_leak: Iterable[str] = (), if_pass: Iterable[str] = ()) -> Ruling:
-    """LEAK if an accusing rule failed, PASS if there are rules and all are met, and else INCONCLUSIVE."""
-    table = rules_table(rules).drop(columns="asks")
-    if leaks := [rule.reason for rule in rules if rule.accuses and rule.outcome == FAILED]:
-        return Ruling(LEAK, [*dict.fromkeys(leaks), *if_leak], table)
-    if (unmet := [rule.reason for rule in rules if rule.outcome != MET]) or not rules:
-        return Ruling(INCONCLUSIVE, [reason for reason in dict.fromkeys(unmet) if reason], table)
-    return Ruling(PASS, list(if_pass), table)

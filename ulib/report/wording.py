@@ -53,7 +53,8 @@ def decision(report: Contents) -> Decision | None:
 def further_reasons(report: Contents) -> list[str]:
     """The reasons that the summary and the deciding rule have not given already."""
     decided = decision(report)
-    return [reason for reason in report.reasons if reason not in (report.summary, decided and decided.reason)]
+    given = [report.summary, decided.reason if decided else ""]
+    return [reason for reason in report.reasons if not any(reason in text for text in given)]
 
 
 def answer(rule: Rule) -> str:

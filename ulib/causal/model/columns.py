@@ -22,7 +22,7 @@ _ISO_DATE = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?"
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class EncodedColumn:
     """Numbers stand for themselves, dates for days, and any other value for its position in `levels`.
 
     `cells` has the original of each value in `support`, then a missing one if there are `gaps`.
@@ -116,12 +116,14 @@ def days(times: pd.Series) -> np.ndarray:
     return (pd.to_timedelta(times).dt.total_seconds() / 86_400).to_numpy(float, na_value=np.nan)
 
 
-def encode(name: str, series: pd.Series, declared: str | Sequence[Any] | None) -> tuple[Column, np.ndarray]:
+def encode(
+    name: str, series: pd.Series, declared: str | Sequence[Any] | None
+) -> tuple[EncodedColumn, np.ndarray]:
     if isinstance(declared, str) and declared not in (CONTINUOUS, ORDINAL, CATEGORICAL):
         raise unknown("column type", declared, (CONTINUOUS, ORDINAL, CATEGORICAL))
     known, values = series.notna().to_numpy(), np.full(len(series), MISSING)
     if not known.any():
-        return Column(
+        return EncodedColumn(
             name, CATEGORICAL, series.dtype, values[:1], np.array([len(values)]), series[:1]
         ), values
     present, order = series[known], None if isinstance(declared, str) else declared
@@ -151,7 +153,7 @@ def encode(name: str, series: pd.Series, declared: str | Sequence[Any] | None) -
     else:
         kind = ORDINAL if len(support) <= _FEW_LEVELS or counts.max() >= _HEAP * len(present) else CONTINUOUS
     cells = None if number else series.iloc[first]
-    return Column(name, kind, series.dtype, support, counts, cells, dates, not known.all()), values
+    return EncodedColumn(name, kind, series.dtype, support, counts, cells, dates, not known.all()), values
 
 
 def _holds_times(series: pd.Series) -> bool:

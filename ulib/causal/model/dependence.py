@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn.tree import DecisionTreeRegressor
+from statsmodels.stats.multitest import multipletests
 
-from ulib.causal.model.columns import CATEGORICAL, Column
+from ulib.causal.model.columns import CATEGORICAL, EncodedColumn
 from ulib.causal.model.encoding import Records
 
 _ROWS_FOR_EDGES = 6_000
@@ -72,8 +73,8 @@ class Shuffles:
 def edge_p_value(records: Records, cause: str, effect: str, given: Sequence[str]) -> float:
     """Against `cause` changing neither the level, spread nor shape of `effect`, for any values of `given`."""
     rows, column, rng = records.sample(_ROWS_FOR_EDGES), records.columns[effect], np.random.default_rng(0)
-    shuffles = Shuffles(records, rows, _views(records.columns[cause], records.of(cause, rows)), given)
-    signals = shuffles.unexplained(_views(column, records.of(effect, rows)))
+    shuffles = Shuffles(records, rows, views(records.columns[cause], records.of(cause, rows)), given)
+    signals = shuffles.unexplained(views(column, records.of(effect, rows)))
     if column.kind != CATEGORICAL and len(column.support) > 2:
         signals = np.vstack([signals, shuffles.unexplained(abs(signals[:1]))])
     signals = _varying(signals)
@@ -138,9 +139,9 @@ def score_gap(
 
 def holm(p_values: Sequence[float]) -> np.ndarray:
     """Holm's correction, in the order given."""
-    order = np.argsort(p_values, kind="stable")
-    corrected = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
-    return corrected.clip(max=1)[np.argsort(order)]
+    if len(p_values) < 2:
+        return np.array(p_values, float)
+    return multipletests(p_values, method="holm")[1]
 
 
 def whitening(covariance: np.ndarray) -> np.ndarray:
@@ -157,7 +158,7 @@ def _p_value(observed: float, null: np.ndarray) -> float:
     return float(min(1 / (len(null) + 1), np.exp(-distance - np.euler_gamma)))
 
 
-def _views(column: Column, values: np.ndarray) -> np.ndarray:
+def views(column: EncodedColumn, values: np.ndarray) -> np.ndarray:
     """Variables, one a row: the value itself if it has an order, and indicators of its groups."""
     groups = _indicators(column.groups(values, 5), _LEVELS)
     if len(groups) <= 2:

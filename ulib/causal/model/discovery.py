@@ -49,6 +49,10 @@ class Knowledge:
         if both := [edge for edge in self.required.edges if edge in self.forbidden]:
             raise UlibError(f"{' -> '.join(both[0])} is both required and forbidden. Choose one.")
 
+    def fixes(self, cause: str, effect: str) -> bool:
+        """Whether the user has said that this edge cannot run the other way."""
+        return self.required.has_edge(cause, effect) or (effect, cause) in self.forbidden
+
 
 def discover(records: Records, knowledge: Knowledge, rows: np.ndarray) -> nx.DiGraph:
     """DirectLiNGAM over the columns that have an order. Others join only through required edges."""

@@ -18,6 +18,7 @@ from ulib.errors import UlibError
 Types = Mapping[str, str | Sequence[Any]]
 
 MIN_ROWS = 40
+ITEM, WAY = "\0item", "\0way"  # hidden columns: whose image or text a row stands for, and how to edit it
 MAX_FITTING_ROWS = 20_000
 _SEPARATORS = "_=.: "
 
@@ -26,7 +27,8 @@ class Records:
     """The usable rows of the columns in use, split at random into rows for fitting and rows for probing.
 
     A row is usable if it has no infinite value, and lacks none outside the columns in `gaps`. Given a
-    `target`, dummies become one column for each category, unless their types are declared.
+    `target`, dummies become one column for each category, unless their types are declared. If `numbered`,
+    `values` ends with the hidden columns `ITEM` and `WAY`, which are not among `columns`.
     """
 
     def __init__(
@@ -38,6 +40,7 @@ class Records:
         *,
         gaps: Collection[str] = (),
         target: str | None = None,
+        numbered: bool = False,
     ) -> None:
         declared = {find_column(table.columns, name): kind for name, kind in (types or {}).items()}
         unusable = pd.DataFrame({name: _unusable(table[name], name in gaps) for name in names})
@@ -59,18 +62,27 @@ class Records:
             rows[name] = rows[dummies].astype(bool).assign(**{"(none)": True}).idxmax(axis="columns")
         encoded = [encode(name, rows[name], declared.get(name)) for name in self.variables(names)]
         self.columns = {column.name: column for column, _ in encoded}
-        self.position = {name: position for position, name in enumerate(self.columns)}
-        self.values = np.column_stack([values for _, values in encoded])
+        self.hidden = [ITEM, WAY] if numbered else []
+        self.position = {name: position for position, name in enumerate([*self.columns, *self.hidden])}
+        hidden = [np.arange(len(rows)), np.zeros(len(rows))] if numbered else []
+        self.values = np.column_stack([*(values for _, values in encoded), *hidden])
         order = np.random.default_rng(seed).permutation(len(self.values))
         self.fitting, self.probing = np.split(order, [min(len(order) // 2, MAX_FITTING_ROWS)])
+        self._fixed_order = np.random.default_rng(0).permutation(len(self.values))
 
     def variables(self, names: Collection[str]) -> list[str]:
         """Which of `columns` stand for these columns of the table."""
         return list(dict.fromkeys(self.merged.get(name, name) for name in names))
 
     def sample(self, count: int) -> np.ndarray:
-        """Rows from both parts, for what needs no fitted mechanism."""
-        return self.values[np.concatenate([self.probing, self.fitting])[:count]]
+        """Rows for what needs no fitted mechanism. They are the same whatever the seed."""
+        return self.values[self._fixed_order[:count]]
+
+    def only(self, kept: np.ndarray) -> "Records":
+        """The same table, in which only the rows marked `kept` are fitted and probed."""
+        part = copy.copy(self)
+        part.fitting, part.probing = self.fitting[kept[self.fitting]], self.probing[kept[self.probing]]
+        return part
 
     def of(self, name: str, values: np.ndarray) -> np.ndarray:
         return values[:, self.position[name]]
@@ -90,7 +102,7 @@ class Records:
         """The same rows, with further columns that each hold `name` in a random order."""
         wider, rng = copy.copy(self), np.random.default_rng(0)
         wider.columns = self.columns | {one: replace(self.columns[name], name=one) for one in copies}
-        wider.position = {one: position for position, one in enumerate(wider.columns)}
+        wider.position = {one: position for position, one in enumerate([*self.position, *copies])}
         wider.values = np.column_stack(
             [self.values, *(rng.permutation(self.of(name, self.values)) for _ in copies)]
         )

@@ -1,1 +1,1 @@
-"""Everything that queries the model. It ends in a plain `Result`."""
+"""Everything that queries the model. It ends in a plain `FuzzResult`."""

@@ -42,7 +42,7 @@ class Example(NamedTuple):
     after: float
 
 
-class Check:
+class EffectCheck:
     """Means of the change in score between rows and their `edit`, which share the error rate `alpha`."""
 
     def __init__(
@@ -195,12 +195,14 @@ class Check:
         )
 
     def _described(self, example: Example) -> dict[str, str]:
-        records, (row, new, inputs, before, after) = self.stream.scm.records, example
+        records = self.stream.scm.records
+        row, new, inputs, before, after = example
         old = records.of(self.target.name, records.values)[row]
+        width = len(records.columns)
         changes = [
             f"{column.name}: {column.text(factual)} → {column.text(changed)}"
             for column, factual, changed in zip(
-                records.columns.values(), records.values[row], inputs, strict=True
+                records.columns.values(), records.values[row, :width], inputs[:width], strict=True
             )
             if factual != changed
         ]
@@ -226,14 +228,16 @@ class Check:
         return np.inf
 
 
-def _promise(check: Check) -> tuple[int, float, float]:
+def _promise(check: EffectCheck) -> tuple[int, float, float]:
     """By rank; then the largest of the effects that look like clear leaks; then the highest upper bound."""
     value, _, high, _ = check.estimate()
     clear = value > 2 * check.criterion.tolerance and not check.criterion.budget.varies
     return check.rank, -value * clear, -high
 
 
-def spend(checks: Sequence[Check], wanted: Callable[[Check], bool], until: float, guided: bool) -> None:
+def spend(
+    checks: Sequence[EffectCheck], wanted: Callable[[EffectCheck], bool], until: float, guided: bool
+) -> None:
     """Query until no check is `wanted` or `until` queries are spent.
 
     Every check gets a first batch. Guided, three batches in four then go to the most promising check, and

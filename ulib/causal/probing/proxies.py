@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 from sklearn.ensemble import ExtraTreesRegressor
 
-from ulib.causal.model.columns import CATEGORICAL, CONTINUOUS, Column
+from ulib.causal.model.columns import CATEGORICAL, CONTINUOUS, EncodedColumn
 from ulib.causal.model.dependence import holm
 from ulib.causal.model.encoding import Records
 from ulib.causal.model.scm import Probes
@@ -15,7 +15,7 @@ from ulib.causal.result import Proxy
 from ulib.report import Estimate
 
 Edit = Callable[[Probes], np.ndarray]
-_BINS = 16
+_BINS, _LABEL_GROUPS, _ROWS_IN_GROUP = 16, 8, 40
 _ROWS, _ROWS_JOINT = 10_000, 2_000
 
 
@@ -44,6 +44,21 @@ def screen(records: Records, target: str, unmoved: Sequence[str], strong: float,
     corrected = holm([*(proxy.p_value for proxy in found), 1.0][: len(others) + 1])[: len(found)]
     found = [proxy._replace(p_value=float(p)) for proxy, p in zip(found, corrected, strict=True)]
     return sorted(found, key=lambda proxy: -proxy.strength.value)
+
+
+def strong_within(
+    records: Records, target: str, label: str, unmoved: Sequence[str], strong: float, alpha: float
+) -> set[str] | None:
+    """The columns that are strong proxies among rows with the same label; None if no such group is large.
+
+    If the label causes the target, every good predictor of the label reveals the target. That is no leak.
+    """
+    groups = records.columns[label].groups(records.of(label, records.values), _LABEL_GROUPS)
+    parts = [records.only(groups == group) for group in np.unique(groups)]
+    parts = [part for part in parts if min(len(part.fitting), len(part.probing)) >= _ROWS_IN_GROUP]
+    found = [proxy for part in parts for proxy in screen(part, target, unmoved, strong, alpha / len(parts))]
+    names = {name for proxy in found if proxy.is_strong(strong, alpha / len(parts)) for name in proxy.columns}
+    return names if parts else None
 
 
 def same_quantile(records: Records, target: str, name: str) -> Edit:
@@ -77,7 +92,7 @@ def swap(records: Records, names: Sequence[str]) -> Edit:
     return edit
 
 
-def _outcomes(column: Column, values: np.ndarray) -> np.ndarray:
+def _outcomes(column: EncodedColumn, values: np.ndarray) -> np.ndarray:
     if len(column.support) == 2:
         return (values[:, None] == column.support[1]).astype(float)
     if column.kind == CATEGORICAL:

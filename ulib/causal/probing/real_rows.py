@@ -11,23 +11,24 @@ from ulib.causal.probing.checks import LeakCriterion
 from ulib.causal.probing.scorers import QueryBudget
 from ulib.causal.result import RealRows
 
-_MOST_ROWS, _LEAST_ROWS = 10_000, 2_000
+MOST_ROWS, _LEAST_ROWS = 10_000, 2_000
 _ROWS_SWAPPED, _SUSPECTS = 32, 12
 _FOUR_IN_FIVE = 0.84  # standard errors above the threshold at which a gap shows so often
 
 
-def rows_unpaid(budget: QueryBudget) -> int:
-    """The queries that the check still needs."""
-    keys = budget.keys(budget.records.sample(_LEAST_ROWS))
+def rows_unpaid(budget: QueryBudget, rows: np.ndarray) -> int:
+    """The queries that a check of these rows still needs."""
+    keys = budget.keys(budget.scorer.unedited(budget.records, rows[:_LEAST_ROWS]))
     return len(keys) if budget.varies else len(set(keys) - budget.answers.keys())
 
 
-def compare(scm: CausalModel, criterion: LeakCriterion, level: float) -> RealRows | None:
-    """None if the budget does not cover enough rows."""
+def compare(scm: CausalModel, criterion: LeakCriterion, rows: np.ndarray, level: float) -> RealRows | None:
+    """None if the budget does not cover enough of the rows."""
     records, budget, target = scm.records, criterion.budget, scm.target
-    if rows_unpaid(budget) > budget.limit - budget.spent:
+    if rows_unpaid(budget, rows) > budget.limit - budget.spent:
         return None
-    scores = [budget.score(rows := records.sample(_MOST_ROWS))]
+    rows = budget.scorer.unedited(records, rows)
+    scores = [budget.score(rows)]
     rows = rows[: len(scores[0])]
     scores += [reference.score(rows) for reference in criterion.references if criterion.excess]
     allowed, parents = criterion.tolerance, list(scm.graph.predecessors(target))
@@ -61,8 +62,12 @@ def _carriers(scm: CausalModel, budget: QueryBudget, level: float) -> list[str]:
     """Columns that reach the score and depend on the target beyond their causes, first those with no edge."""
     records, graph, target = scm.records, scm.graph.copy(), scm.target
     graph.add_nodes_from(records.columns)
-    rows, parents, uses = records.sample(_ROWS_SWAPPED), set(graph.predecessors(target)), {}
+    rows, parents = records.sample(_ROWS_SWAPPED), set(graph.predecessors(target))
+    uses: dict[str, float] = {}
     for name in [name for name in records.columns if name not in {target, *parents}]:
+        if records.hidden:  # an image may show a column that the editor cannot swap
+            uses[name] = 0.0
+            continue
         onward = [records.position[one] for one in {name, *nx.descendants(graph, name)} - {target, *parents}]
         swapped = rows.copy()
         swapped[:, onward] = np.roll(rows[:, onward], 1, axis=0)

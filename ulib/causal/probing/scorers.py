@@ -10,13 +10,16 @@ import pandas as pd
 from ulib.black_box import BlackBox
 from ulib.black_box.inputs import own_columns
 from ulib.black_box.outputs import as_numbers, has_names, sum_to_one
+from ulib.causal.inputs.editor import EditFunction, edited
+from ulib.causal.inputs.items import BATCH_SIZE, Inputs
 from ulib.causal.model.columns import MISSING
-from ulib.causal.model.encoding import Records, row_hashes
+from ulib.causal.model.encoding import ITEM, WAY, Records, row_hashes
 from ulib.data.tables import find_column
 from ulib.endpoint import Endpoint, NoAnswer
 from ulib.errors import UlibError
 
 ROUNDING = 1e-6  # of the scores' range: float32 sums differ by less from one batch size to another
+EDITED, UNEDITED, THERE_AND_BACK = 0, 1, 2  # the values of the hidden column `WAY`
 _REPEATED_ROWS, _ROWS_FOR_SPREAD = 32, 10_000
 
 
@@ -39,22 +42,37 @@ class Scorer:
         self.width = 0
         self.ignores_first = False
         self._outputs: list[Hashable] = []
+        self.batch_size = self.model.batch_size if isinstance(self.model, Endpoint) else None
+        self.names = self._received(spelling, label, columns)
+
+    def _received(
+        self, spelling: Mapping[str, Hashable], label: str | None, columns: Sequence[str] | None
+    ) -> dict[str, Hashable]:
         if self.box.columns is not None:
             received = own_columns(self.box.columns, spelling)
         elif columns:
             received = [find_column(spelling, name) for name in columns]
         else:
             received = [name for name in spelling if name != label]
-        self.names = {name: spelling[name] for name in map(str, received)}
-        if label in self.names:
+        names = {name: spelling[name] for name in map(str, received)}
+        if label in names:
             raise UlibError(f"The model receives {label!r}, so that cannot be the label. Name the outcome.")
-        if self.box.columns is None and self.box.width not in (None, len(self.names)):
+        if self.box.columns is None and self.box.width not in (None, len(names)):
             raise UlibError(
                 f"The model was fitted on {self.box.width} unnamed columns, and the table offers "
-                f"{len(self.names)}. Name the `label`, or list the model's `columns` in order."
+                f"{len(names)}. Name the `label`, or list the model's `columns` in order."
             )
+        return names
 
-    def inputs(self, records: Records, values: np.ndarray) -> pd.DataFrame:
+    def inputs(self, records: Records, values: np.ndarray) -> Any:
+        """What the model is sent for these rows."""
+        return self.frame(records, values)
+
+    def unedited(self, records: Records, values: np.ndarray) -> np.ndarray:
+        """The rows that stand for these real rows just as they are."""
+        return values
+
+    def frame(self, records: Records, values: np.ndarray) -> pd.DataFrame:
         """These rows as the user's table would hold them."""
         return records.frame(values, self.names).set_axis(list(self.names.values()), axis="columns")
 
@@ -105,6 +123,48 @@ class Scorer:
         )
 
 
+class InputScorer(Scorer):
+    """A model of images or texts. A row stands for the input `ITEM`, edited to have the row's attributes.
+
+    Even a row whose attributes did not change goes through the editor, so that both sides of a comparison
+    carry the editor's artefacts. Without an editor every input is sent as it is.
+    """
+
+    def __init__(self, source: Inputs, edit: EditFunction | None, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.source, self.edit = source, edit
+        self.batch_size = min(self.batch_size or BATCH_SIZE, BATCH_SIZE)
+
+    def _received(
+        self, spelling: Mapping[str, Hashable], label: str | None, columns: Sequence[str] | None
+    ) -> dict[str, Hashable]:
+        """Here it is the editor that receives columns."""
+        return {name: spelling[name] for name in (find_column(spelling, one) for one in columns or spelling)}
+
+    def inputs(self, records: Records, values: np.ndarray) -> Any:
+        return self.source.batch(self.items(records, values))
+
+    def unedited(self, records: Records, values: np.ndarray) -> np.ndarray:
+        if self.edit is None:
+            return values
+        marked = values.copy()
+        marked[:, records.position[WAY]] = UNEDITED
+        return marked
+
+    def items(self, records: Records, values: np.ndarray) -> list[Any]:
+        numbers, ways = records.of(ITEM, values).astype(int), records.of(WAY, values)
+        items, factual = self.source.take(records.source_rows[numbers]), records.values[numbers]
+        steps = [(ways != UNEDITED, factual, values), (ways == THERE_AND_BACK, values, factual)]
+        for chosen, old, new in steps:
+            if self.edit is not None and chosen.any():
+                places = np.flatnonzero(chosen)
+                frames = self.frame(records, old[places]), self.frame(records, new[places])
+                results = edited(self.edit, self.source, [items[place] for place in places], *frames)
+                for place, result in zip(places, results, strict=True):
+                    items[place] = result
+        return items
+
+
 class QueryBudget:
     """Charges every row sent to the model, and never sends a row twice unless the model's answers vary."""
 
@@ -113,11 +173,12 @@ class QueryBudget:
         self.spent, self.seconds, self.varies = 0, 0.0, False
         self.answers: dict[int, list[float]] = {}
         self.received = records.variables(scorer.names)
-        self._received = [records.position[name] for name in self.received]
+        self._received = [records.position[name] for name in [*self.received, *records.hidden]]
 
     def check_repeatability(self) -> None:
         """Ask about some rows twice, in another order and batch, and compare with any resumed answers."""
         rows = self.records.values[self.records.probing[: int(min(_REPEATED_ROWS, -(-self.limit // 8)))]]
+        rows = self.scorer.unedited(self.records, rows)
         earlier = [self.answers.get(key) for key in self.keys(rows)]
         first, half = self.send(rows), len(rows) // 2
         self.varies = bool(self.differs(first[:half], self.send(rows[:half][::-1])[::-1]).any())
@@ -172,25 +233,26 @@ class QueryBudget:
 
     def send(self, values: np.ndarray) -> np.ndarray:
         """Ask the model, whatever is already known. Each batch's answers are kept as they arrive."""
-        model = self.scorer.model
-        size = model.batch_size if isinstance(model, Endpoint) else max(len(values), 1)
+        size = self.scorer.batch_size or max(len(values), 1)
         scores: list[list[float]] = []
         for start in range(0, len(values), size):
             batch = values[start : start + size]
-            scores += self._ask(batch).tolist()
+            scores += self.ask(self.scorer.inputs(self.records, batch)).tolist()
             self.answers.update(zip(self.keys(batch), scores[start:], strict=True))
         return np.array(scores).reshape(len(values), max(self.scorer.width, 1))
 
     def spread(self) -> float:
         """The standard deviation of the scores known for real rows."""
-        keys = self.keys(self.records.sample(_ROWS_FOR_SPREAD))
+        rows = self.records.values[self.records.probing[:_ROWS_FOR_SPREAD]]
+        keys = {*self.keys(rows), *self.keys(self.scorer.unedited(self.records, rows))}
         return float(np.std([self.answers[key] for key in keys if key in self.answers], axis=0).max())
 
     def differs(self, scores: np.ndarray, others: np.ndarray) -> np.ndarray:
         return abs(scores - others) > ROUNDING * np.ptp(self.scorer.bounds)
 
-    def _ask(self, values: np.ndarray) -> np.ndarray:
-        inputs, start = self.scorer.inputs(self.records, values), time.perf_counter()
+    def ask(self, inputs: Any) -> np.ndarray:
+        """The scores of one batch in the model's own form. They are charged, and not kept."""
+        start = time.perf_counter()
         try:
             return self.scorer.score(inputs, self._charge)
         finally:

@@ -1,6 +1,7 @@
 """Intervals for a mean that hold at every sample size at once, so that stopping early is safe."""
 
 import numpy as np
+from scipy.special import stdtrit
 
 from ulib.report import Estimate
 
@@ -15,6 +16,7 @@ class ConfidenceSequence:
         self.origin, self.span, self.log_term = low, high - low, np.log(2 / alpha)
         self.count, self.lower, self.upper = 0, 0.0, 1.0
         self.total = self.squares = self.bets = self.weighted = self.penalty = 0.0
+        self.alpha, self.raw_squares = alpha, 0.0
 
     def add(self, values: np.ndarray) -> None:
         if not len(values):
@@ -33,6 +35,14 @@ class ConfidenceSequence:
         self.upper = min(self.upper, float(((weighted + self.log_term + penalty) / bets).min()))
         self.count, self.total, self.squares = int(t[-1]), totals[-1], squares[-1]
         self.bets, self.weighted, self.penalty = bets[-1], weighted[-1], penalty[-1]
+        self.raw_squares += float(x @ x)
+
+    def close(self) -> None:
+        """Change to Student's interval, which is narrower. Only for a sample whose size was fixed before."""
+        mean = self.total / self.count
+        variance = max(self.raw_squares - self.count * mean**2, 0.0) / (self.count - 1)
+        half = stdtrit(self.count - 1, 1 - self.alpha / 2) * np.sqrt(variance / self.count)
+        self.lower, self.upper = max(mean - half, 0.0), min(mean + half, 1.0)
 
     @property
     def estimate(self) -> Estimate:

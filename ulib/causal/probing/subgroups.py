@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.tree import DecisionTreeRegressor
 
-from ulib.causal.model.columns import CATEGORICAL, MISSING, Column, days
+from ulib.causal.model.columns import CATEGORICAL, MISSING, EncodedColumn, days
 from ulib.causal.model.encoding import Records
 from ulib.data.tables import find_column
 from ulib.errors import UlibError, unknown
@@ -28,7 +28,7 @@ _ROWS_SEARCHED = 5_000
 
 
 class Condition(NamedTuple):
-    column: Column
+    column: EncodedColumn
     sign: str
     value: float
 
@@ -72,7 +72,7 @@ def _condition(text: str, records: Records) -> Condition:
     raise failure
 
 
-def _value(column: Column, written: str) -> float:
+def _value(column: EncodedColumn, written: str) -> float:
     levels = [] if column.levels is None else [str(level) for level in column.levels]
     if written in levels:
         return levels.index(written)
@@ -88,15 +88,15 @@ def _value(column: Column, written: str) -> float:
 
 
 def find_rule(
-    records: Records, names: Sequence[str], rows: np.ndarray, effects: np.ndarray, tolerance: float
+    records: Records, names: Sequence[str], rows: np.ndarray, effects: np.ndarray, least: float
 ) -> tuple[float, Subgroup] | None:
-    """The top leaf of a depth-two tree, if its mean effect is above the tolerance and the rest's."""
+    """The top leaf of a depth-two tree, if its mean effect is above `least` and well above the rest's."""
     rows, probe_row = np.unique(rows, return_inverse=True)
     effects = (np.bincount(probe_row, effects) / np.bincount(probe_row))[:_ROWS_SEARCHED]
     rows = rows[:_ROWS_SEARCHED]
-    if not names or len(rows) < 2 * MIN_ROWS or effects.max() <= tolerance or np.ptp(effects) < 1e-9:
+    if not names or len(rows) < 2 * MIN_ROWS or effects.max() <= least or np.ptp(effects) < 1e-9:
         return None
-    splits: list[tuple[Column, float | None]] = []
+    splits: list[tuple[EncodedColumn, float | None]] = []
     for column in (records.columns[name] for name in names):
         by_level = column.kind == CATEGORICAL or len(column.support) == 2
         splits += [(column, level) for level in column.commonest(30)] if by_level else [(column, None)]
@@ -122,10 +122,10 @@ def find_rule(
     if inside.all() or not inside.any():
         return None
     effect = float(effects[inside].mean())
-    return (effect, rule) if effect > max(tolerance, _CONTRAST * effects[~inside].mean()) else None
+    return (effect, rule) if effect > max(least, _CONTRAST * effects[~inside].mean()) else None
 
 
-def _split(column: Column, level: float | None, threshold: float, above: bool) -> Condition:
+def _split(column: EncodedColumn, level: float | None, threshold: float, above: bool) -> Condition:
     if level is None:
         discrete = column.whole or column.cells is not None
         digits = 2 - int(np.floor(np.log10(np.ptp(column.support) or 1)))

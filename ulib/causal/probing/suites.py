@@ -14,8 +14,8 @@ import pandas as pd
 
 from ulib.causal.model.columns import MISSING, days
 from ulib.causal.model.encoding import Records, row_hashes
-from ulib.causal.probing.checks import Check
-from ulib.causal.probing.scorers import QueryBudget
+from ulib.causal.probing.checks import EffectCheck
+from ulib.causal.probing.scorers import InputScorer, QueryBudget
 from ulib.causal.result import Replay
 from ulib.data import dataset
 from ulib.data.npz import open_npz
@@ -37,7 +37,7 @@ def identity(
 
 
 def save_suite(
-    file: File, about: dict[str, Any], checks: Sequence[Check], table: pd.DataFrame, records: Records
+    file: File, about: dict[str, Any], checks: Sequence[EffectCheck], table: pd.DataFrame, records: Records
 ) -> None:
     """Keep each test's first probes. A row is stored as its hash and the values that the probe changed."""
     tests: list[dict[str, Any]] = []
@@ -50,9 +50,7 @@ def save_suite(
                 for parts, axis in zip(zip(*check.kept, strict=True), (0, 0, 1), strict=True)
             )
         changed = inputs != records.values[rows]
-        columns = [
-            column for column, on in zip(records.columns.values(), changed.any(axis=0), strict=True) if on
-        ]
+        columns = [one for one in records.columns.values() if records.of(one.name, changed).any()]
         levels = {c.name: None if c.levels is None else [str(level) for level in c.levels] for c in columns}
         tests.append(
             {"path": check.name, "subgroup": check.subgroup, "verdict": check.verdict, "columns": levels}
@@ -165,7 +163,9 @@ def content_hash(records: Records) -> str:
 
 
 def _table_digest(budget: QueryBudget) -> str:
-    return digest([content_hash(budget.records), list(budget.scorer.names)]).hex()
+    scorer = budget.scorer
+    inputs = scorer.source.hashes if isinstance(scorer, InputScorer) else []
+    return digest([content_hash(budget.records), list(scorer.names), *inputs]).hex()
 
 
 def digest(content: Iterable[Any]) -> bytes:

@@ -1,1 +1,1 @@
-"""A `Result` as a verdict, tables and figures. Nothing here queries the model."""
+"""A `FuzzResult` as a verdict, tables and figures. Nothing here queries the model."""

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ulib.causal.model.discovery import difference
-from ulib.causal.result import ALL, Effect, Proxy, Result, overall, ranked
+from ulib.causal.result import ALL, Effect, FuzzResult, Proxy, overall, ranked
 from ulib.report import Estimate
 from ulib.report.verdict import INCONCLUSIVE, LEAK
 
@@ -24,10 +24,10 @@ class Cancellation(NamedTuple):
     down: list[str]
 
 
-def cancellations(result: Result) -> Iterator[Cancellation]:
+def cancellations(result: FuzzResult) -> Iterator[Cancellation]:
     """κ = 1 − |ΣS| / Σ|S|, with the range that the intervals of the S allow."""
     parts = result.standard[1:]
-    for contrast in parts[0].signed if result.has_graph else ():
+    for contrast in parts[0].signed if result.has_graph and parts else ():
         signed = {effect.name: effect.signed[contrast] for effect in parts}
         value, low, high = np.array([estimate[:3] for estimate in signed.values()]).T
         kappa = _UNDEFINED
@@ -46,14 +46,16 @@ def cancellations(result: Result) -> Iterator[Cancellation]:
         yield Cancellation(contrast, kappa, up, down)
 
 
-def estimates(result: Result) -> pd.DataFrame:
+def estimates(result: FuzzResult) -> pd.DataFrame:
     rows = [row for effect in result.causal for row in _effect_rows(effect)]
     total = result.paths[0]
     for contrast, kappa, _, _ in cancellations(result):
         rows.append(
             kappa.row("cancellation", **_labels(total), **({"contrast": contrast} if contrast else {}))
         )
-    if result.has_graph and "" in total.signed:  # a nonlinear scorer's effects do not add up
+    if (
+        result.has_graph and result.standard[1:] and "" in total.signed
+    ):  # a nonlinear scorer's effects do not add up
         whole, parts = total.signed[""], np.sum([part.signed[""][:3] for part in result.standard[1:]], axis=0)
         remainder = Estimate(whole.value - parts[0], whole.low - parts[2], whole.high - parts[1])
         rows.append(remainder.row("interaction", **_labels(total)))
@@ -91,6 +93,8 @@ def _effect_rows(effect: Effect) -> Iterator[Row]:
         yield effect.excess.row("excess", **labels)
     if np.isfinite(effect.floor):
         yield Estimate(effect.floor).row("placebo_floor", **labels)
+    if np.isfinite(effect.sham):
+        yield Estimate(effect.sham).row("sham_floor", **labels)
     if signed.status == "ok" and absolute.low > 0:
         nearest, furthest = max(signed.low, -signed.high, 0), max(signed.high, -signed.low)
         shares = [abs(signed.value) / absolute.value, furthest / absolute.low, nearest / absolute.high]
@@ -100,7 +104,7 @@ def _effect_rows(effect: Effect) -> Iterator[Row]:
     yield decided.row("decided_at", **labels)
 
 
-def details(result: Result) -> dict[str, pd.DataFrame]:
+def details(result: FuzzResult) -> dict[str, pd.DataFrame]:
     now = {(effect.name, effect.subgroup): effect.verdict for effect in result.causal}
     sections = {
         "Ranked paths": [_ranked_row(effect) for effect in result.ranked],
@@ -108,6 +112,16 @@ def details(result: Result) -> dict[str, pd.DataFrame]:
             {"path": effect.title, **effect.example}
             for effect in result.ranked
             if effect.example and effect.verdict == LEAK and not effect.is_complement
+        ],
+        "A text and its edit": [
+            {"path": title, "before": before, "after the edit": after}
+            for title, before, after in (result.inputs.pairs if result.inputs else [])
+            if result.noun == "text"
+        ],
+        "Leak map": [
+            {"path": title, "row": row + 1, "column": column + 1, "change in score": change}
+            for title, changes in (result.inputs.maps.items() if result.inputs else [])
+            for (row, column), change in sorted(np.ndenumerate(changes), key=lambda cell: -cell[1])
         ],
         "Changes since the saved suite": [
             {
@@ -145,6 +159,8 @@ def _ranked_row(effect: Effect) -> Row:
     row = _labels(effect)
     row["absolute"] = "0 (not received)" if effect.unreceived else f"{effect.absolute:.3f}"
     row["placebo floor"] = f"{effect.floor:.3f}" if np.isfinite(effect.floor) else None
+    if np.isfinite(effect.sham):
+        row["sham floor"] = f"{effect.sham:.3f}"
     if "" in effect.signed:
         row["signed"] = "0" if effect.unreceived else f"{effect.signed['']:.3f}"
     if effect.excess and effect.probes:
@@ -152,7 +168,7 @@ def _ranked_row(effect: Effect) -> Row:
     return row | {"queries": effect.queries}
 
 
-def _proxy_row(result: Result, proxy: Proxy, effect: Effect | None) -> Row:
+def _proxy_row(result: FuzzResult, proxy: Proxy, effect: Effect | None) -> Row:
     place = "not moved by the target" if proxy.columns[0] in result.graph else "not declared"
     return {
         "column": proxy.name,

@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 
 from ulib.causal.model.routes import DIRECT, ENTRY, FIRST_HOP, SINGLE
-from ulib.causal.result import Result, overall
+from ulib.causal.result import FuzzResult, overall
 from ulib.report import Picture, color, plot_intervals
 from ulib.report.verdict import INCONCLUSIVE, LEAK, PASS
 
@@ -29,11 +29,12 @@ _LOOKS = {
 _MOST_NODES, _MOST_BARS = 18, 14
 
 
-def pictures(result: Result) -> list[Picture]:
+def pictures(result: FuzzResult) -> list[Picture]:
     effects = Picture(
         "Effects with simultaneous intervals. A path leaks when its interval lies right of the dashed "
-        "tolerance, and passes when it lies left. A cross marks its placebo floor, the effect that the error "
-        f"of the fit gives by itself. A signed effect is positive where {result.rise} raises the score.",
+        "tolerance, and passes when it lies left. A cross marks its floor: the effect that the error of the "
+        f"fit, or of the edits, gives by itself. A signed effect is positive where {result.rise} raises the "
+        "score.",
         partial(_draw_effects, result),
     )
     graph = Picture(
@@ -42,10 +43,10 @@ def pictures(result: Result) -> list[Picture]:
         "receives.",
         partial(_draw_graph, result),
     )
-    return [graph, effects] if result.has_graph else [effects]
+    return [graph, effects] if result.has_graph and not result.versions else [effects]
 
 
-def _judged_graph(result: Result) -> nx.DiGraph:
+def _judged_graph(result: FuzzResult) -> nx.DiGraph:
     target, whole = result.target, result.graph
     moved = {target, *result.mechanisms}
     leaking = [one.route.nodes[-1] for one in result.ranked if one.route and one.verdict == LEAK]
@@ -71,7 +72,7 @@ def _judged_graph(result: Result) -> nx.DiGraph:
     return graph
 
 
-def _draw_graph(result: Result) -> Figure:
+def _draw_graph(result: FuzzResult) -> Figure:
     graph, target = _judged_graph(result), result.target
     layers = list(nx.topological_generations(graph.subgraph(set(graph) - {_MODEL}).copy()))
     layers = [[node for node in graph if node in layer] for layer in layers] + [[_MODEL]]
@@ -100,6 +101,7 @@ def _draw_graph(result: Result) -> Figure:
             )
             boxes[node], places[node] = text.get_bbox_patch(), (x, y)
     looks = nx.get_edge_attributes(graph, "look")
+    associated = nx.get_edge_attributes(result.graph, "associated")
     for (cause, effect), look in looks.items():
         shade, width, dashes = _LOOKS[look]
         (x0, y0), (x1, y1) = places[cause], places[effect]
@@ -109,7 +111,7 @@ def _draw_graph(result: Result) -> Figure:
             places[effect],
             patchA=boxes[cause],
             patchB=boxes[effect],
-            arrowstyle="-|>",
+            arrowstyle="<|-|>" if (cause, effect) in associated else "-|>",
             connectionstyle=f"arc3,rad={bend}",
             mutation_scale=12,
             color=shade,
@@ -126,7 +128,7 @@ def _draw_graph(result: Result) -> Figure:
     return figure
 
 
-def _draw_effects(result: Result) -> Figure:
+def _draw_effects(result: FuzzResult) -> Figure:
     paths = [effect for effect in result.ranked if not effect.is_complement][:_MOST_BARS]
     rows = [
         estimate.row(metric, name=effect.title, verdict=effect.verdict if effect.route else INCONCLUSIVE)
@@ -144,7 +146,7 @@ def _draw_effects(result: Result) -> Figure:
             textwrap.fill(part, 40, max_lines=2) for part in re.split(" (?=where )", title, maxsplit=1)
         ),
     )
-    floors = [effect.floor for effect in paths]
+    floors = [np.fmax(effect.floor, effect.sham) for effect in paths]
     if np.isfinite(floors).any():
         figure.axes[0].plot(floors, range(len(paths)), "x", color="#222222", markersize=5)
     return figure
