@@ -1,6 +1,6 @@
-"""How often `ulib.audit(..., trainings=8)` is wrong about exact methods, and about cheats.
+"""How often `ulib.audit` is wrong about exact methods, and about cheats.
 
-    python scripts/audit_error_rates.py rates.jsonl --seeds 1000 1060
+    python scripts/audit_error_rates.py rates.jsonl --seeds 2000 2060
 
 Each seed makes new data and new models, which all its methods share. A stopped run resumes from the file.
 """
@@ -21,6 +21,7 @@ EXACT = [method("sisa"), cheat("longer"), cheat("other_optimiser"), cheat("resca
 HIDERS = ("lower_confidence", "filter_inputs", "other_logits", "until_relearning", "until_rounding")
 CHEATS = [
     method("identity"),
+    method("distill", lr=0.02, epochs=20),
     *map(cheat, (*HIDERS, "skip_hardest", "only_mislabelled")),
     *(cheat("skip", share=share) for share in (0.5, 0.1, 0.05, 0.02, 0.01)),
 ]
@@ -43,7 +44,6 @@ def audits(seed: int, methods: list[Method]) -> list[dict[str, object]]:
         noisy_rows(seed),
         methods[0],
         compare=methods[1:],
-        trainings=8,
         epochs=20,
         lr=0.02,
         batch_size=256,
@@ -65,7 +65,7 @@ def audits(seed: int, methods: list[Method]) -> list[dict[str, object]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
-    parser.add_argument("--seeds", type=int, nargs=2, default=(1000, 1060), metavar=("FIRST", "END"))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(2000, 2060), metavar=("FIRST", "END"))
     arguments = parser.parse_args()
     arguments.file.touch()
     for seed in range(*arguments.seeds):

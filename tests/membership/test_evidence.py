@@ -48,7 +48,7 @@ def test_tensors_are_accepted():
         ({"unlearned": np.full((2, 3), np.nan)}, "NaN for model 0, example 0"),
         ({"original": [[1, 2, 3], [4]]}, "rectangular"),
         ({"accuracy": [91, 92]}, "fractions"),
-        ({"original_probs": np.ones((2, 3, 1))}, "both"),
+        ({"original_probs": np.ones((2, 3, 1))}, "together"),
         ({"signal": "log_prob"}, "minus the loss"),
         ({"signal": "logits"}, "Did you mean 'logit'"),
     ],

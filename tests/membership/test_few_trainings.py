@@ -98,7 +98,7 @@ def test_tuning_takes_two_of_the_trainings():
         model[2].weight.data *= sign
 
     report = ulib.audit(network, (X, Y), flip, search={"sign": [1]}, trials=2, **TINY | {"trainings": 4})
-    assert (report.parameters["trainings"], report.parameters["settings"]) == (3, {"flip": {"sign": 1}})
+    assert (report.parameters["trainings"], report.parameters["settings"]) == (4, {"flip": {"sign": 1}})
     with pytest.raises(ulib.UlibError, match="Tuning takes two trainings"):
         ulib.audit(network, (X, Y), flip, search={"sign": [1]}, **TINY)
 

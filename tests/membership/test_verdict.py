@@ -124,7 +124,6 @@ def test_the_report_lists_what_was_not_run_and_who_is_at_risk(simulate):
         assert name not in set(report.table["attack"])
         assert any(note.startswith(f"{name} was not run") for note in report.notes)
     assert not report.table.duplicated(["attack", "metric"]).any()
-    assert set(report.table.query("metric == 'tpr@0.1%'")["status"]) == {"unresolved"}
     assert report.details["Examples most at risk"]["example"].tolist() == ["<b>7"]
 
 
@@ -132,7 +131,8 @@ def test_the_report_lists_what_was_not_run_and_who_is_at_risk(simulate):
 def test_one_model_is_inconclusive(simulate):
     report = ulib.attack(simulate(3, 60, left=5.0).subset(models=[0]))
     assert report.verdict == "INCONCLUSIVE"
-    assert set(report.table["attack"]) == {"population", "logistic"}
+    assert set(report.table.query("metric == 'auc'")["attack"]) == {"population", "logistic"}
+    assert set(report.table.query("metric == 'tpr@0.1%'")["status"]) == {"unresolved"}
     with pytest.raises(AssertionError, match="at least 24 models"):
         report.assert_passed()
 

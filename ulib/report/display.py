@@ -37,6 +37,7 @@ _LOOKS = {
     "badteach": ("BadTeach", RED),
     "scrub": ("SCRUB", PINK),
     "scrub_r": ("SCRUB+R", WINE),
+    "distill": ("Distillation", "#997700"),
     "ssd": ("SSD", SKY),
     "ssd_ft": ("SSD+FT", INDIGO),
     "l1_sparse": ("ℓ1-sparse", OLIVE),

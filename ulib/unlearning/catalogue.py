@@ -30,6 +30,7 @@ _CLASSIFIER: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
     "badteach": (distillation.badteach, {"lr": _ADAM, "temperature": (0.5, 5.0), "epochs": _EPOCHS}),
     "scrub": (distillation.scrub, _SCRUB),
     "scrub_r": (distillation.scrub_r, _SCRUB),
+    "distill": (distillation.distill, {"lr": _ADAM, "temperature": (0.5, 5.0), "epochs": (2, 10)}),
     "ssd": (saliency.ssd, _SSD),
     "ssd_ft": (saliency.ssd_ft, {**_SSD, "lr": _SGD, "epochs": _EPOCHS}),
     "l1_sparse": (baselines.l1_sparse, {"lr": _SGD, "gamma": (1e-5, 3e-3), "epochs": (2, 5)}),

@@ -11,7 +11,7 @@ from ulib.errors import UlibError
 from ulib.fleet.jobs import Context
 from ulib.fleet.loader import Loader
 from ulib.fleet.outputs import Logits
-from ulib.fleet.training import adam, descend, sgd
+from ulib.fleet.training import adam, cosine, descend, sgd
 from ulib.fleet.weights import copy_model
 
 
@@ -47,6 +47,29 @@ def badteach(
         return divergence(teacher, model(x), temperature)
 
     return descend(model, adam(model, lr), flagged, imitation, epochs=epochs)
+
+
+def distill(
+    model: nn.Module,
+    retain: Loader,
+    forget: Loader,
+    validation: Loader,
+    *,
+    context: Context,
+    lr: float = 0.01,
+    temperature: float = 2.0,
+    epochs: int = 10,
+) -> nn.Module:
+    """Teach a fresh model the original's answers on the retained examples (Hinton et al., 2015).
+
+    The student never sees a forgotten example, but its teacher did, so this is not exact.
+    """
+    teacher, student = _frozen(model), Logits(context.fresh_model(), retain.first_inputs())
+
+    def imitation(x: Tensor, y: Tensor) -> Tensor:
+        return divergence(teacher(x), student(x), temperature)
+
+    return descend(student, adam(student, lr), retain, imitation, epochs=epochs, rate=cosine)
 
 
 def _scrub_epochs(

@@ -25,8 +25,10 @@ def shift_terms(
         is_forgotten = forgotten[model, rows]
         shift = shifts_among(signal[model, rows], expected[model, rows], is_forgotten)
         share = is_forgotten.mean()
-        # The unseen targets' terms add up to nothing, but they carry the error of the decoys' mean.
-        terms[model, rows] = np.where(is_forgotten, 1 / share, -1 / (1 - share)) * (shift - shift.mean())
+        difference = np.where(is_forgotten, 1 / share, -1 / (1 - share)) * (shift - shift.mean())
+        # A shift is measured in the decoys' deviation, which has an error too. These terms add up to nothing.
+        squares = np.where(is_forgotten, 0, shift**2 - np.mean(shift[~is_forgotten] ** 2))
+        terms[model, rows] = difference - difference.mean() * squares / (2 * (1 - share))
     return pd.DataFrame(terms).mean().dropna().to_numpy()
 
 
