@@ -51,6 +51,9 @@ def audit(
     augment: Annotated[bool, _option("Shift and flip images while training.")] = False,
     forget: Annotated[float | None, _option("The share of the training set to forget.")] = None,
     forget_class: Annotated[str | None, _option("Forget this class instead.")] = None,
+    rounds: Annotated[int, _option("Serve what is to be forgotten in N requests, in turn.", "N")] = 1,
+    test: Annotated[str, _option("Your own test split, in the form of DATA.", "PATH")] = "",
+    metrics: Annotated[str, _option("Your f(model, retain, forget, test) -> float.", "MODULE:NAME,…")] = "",
     group: Annotated[str | None, _option("The column that says whose each row is.", "COLUMN")] = None,
     canaries: Annotated[int | None, _option("How many made-up records to plant.")] = None,
     stop_early: Annotated[
@@ -99,12 +102,20 @@ def audit(
             f"Train as {out / 'rows.csv'} and {file} say, fill in the latter, and give it to `ulib attack`."
         )
         return
+    test_split = None
+    if test:
+        _, test_split, test_people = _load(test, model, group, reading)
+        if isinstance(people, dict):
+            design["group"] = {**people, "test": test_people["data"]}
     report = membership.audit(
         factory,
         dataset,
         unlearn,
         trainings=trainings,
         shadows=shadows,
+        rounds=rounds,
+        test=test_split,
+        metrics=[load_object(name.strip()) for name in metrics.split(",") if name],
         train=load_object(train) if train else None,
         epochs=epochs,
         lr=lr,

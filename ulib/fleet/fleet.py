@@ -16,6 +16,7 @@ from ulib.fleet.compute import Compute
 from ulib.fleet.dependencies import Dependencies
 from ulib.fleet.fingerprint import Fingerprint, fingerprint
 from ulib.fleet.jobs import (
+    Measure,
     Method,
     Query,
     Read,
@@ -157,35 +158,29 @@ class Fleet:
         viewed: int = 0,
         read: Read | None = None,
         parts: bool = False,
+        measure: Measure | None = None,
     ) -> list[Readings]:
         """For each method, the shadows' readings of `rows` once all their requests have been served.
 
         Args:
-            methods: None stands for the originals.
+            methods: None stands for the originals. A shadow without a request is among those alone.
             viewed: The first this many rows get the task's views too.
             read: For networks, `read(outputs, y)` gives each example's `signal` and `correct`.
             parts: Read what each model holds, too.
+            measure: `measure(trainer, model, shadow)` gives more of each model's `measures`.
         """
-        results = []
-        for rounds in self.read_rounds(shadows, methods, rows, viewed=viewed, read=read, parts=parts):
-            measures = dict(rounds[-1].measures)
-            if "seconds" in measures:
-                measures["seconds"] = np.sum([one.measures["seconds"] for one in rounds], axis=0)
-            results.append(replace(rounds[-1], measures=measures))
-        return results
+        query = Query(np.asarray(rows), self.validation, viewed, read, parts, measure)
+        return [rounds[-1] for rounds in self._answer(shadows, methods, query)]
 
     def read_rounds(
-        self,
-        shadows: Sequence[Shadow],
-        methods: Sequence[Method | None],
-        rows: np.ndarray,
-        *,
-        viewed: int = 0,
-        read: Read | None = None,
-        parts: bool = False,
+        self, shadows: Sequence[Shadow], methods: Sequence[Method | None], rows: np.ndarray
     ) -> list[list[Readings]]:
         """As `read`, with each method's readings after each request in turn."""
-        query = Query(np.asarray(rows), self.validation, viewed, read, parts)
+        return self._answer(shadows, methods, Query(np.asarray(rows), self.validation, each_round=True))
+
+    def _answer(
+        self, shadows: Sequence[Shadow], methods: Sequence[Method | None], query: Query
+    ) -> list[_Rounds]:
         keys = self._reading_keys(shadows, methods, query)
         found: dict[_Place, _Rounds] = {}
         for (s, m), key in keys.items():
@@ -214,7 +209,8 @@ class Fleet:
                     if (s, m) in keys:
                         self._store_readings(keys[s, m], rounds, shadows[s], dependencies)
 
-        by_method = [[found[s, m] for s in range(len(shadows))] for m in range(len(methods))]
+        places = _places(shadows, methods)
+        by_method = [[found[s, m] for s, at in places if at == m] for m in range(len(methods))]
         return [[Readings.join(after) for after in zip(*each, strict=True)] for each in by_method]
 
     def estimate_seconds(self, shadow: Shadow, method: Method | None = None) -> float:
@@ -245,15 +241,16 @@ class Fleet:
         found: Iterable[_Place],
     ) -> list[tuple[list[int], list[int]]]:
         """The positions of each job's shadows and methods, for all that has not been `found`."""
-        due = {(s, m) for s in range(len(shadows)) for m in range(len(methods))}.difference(found)
+        due = set(_places(shadows, methods)).difference(found)
         if not self._stores_weights:  # one job trains an original, and applies every method to it
             sharing = defaultdict(list)
             for s in sorted({s for s, _ in due}):
-                sharing[self._original_key(shadows[s])].append(s)
+                sharing[self._original_key(shadows[s]), bool(shadows[s].requests)].append(s)
             return [(same, sorted({m for s, m in due if s in same})) for same in sharing.values()]
         work = []
-        for m, method in enumerate(methods):
-            size = 1 if query.viewed or query.parts else self._stack_for(method)
+        # Originals are the quickest to read, so they come last and fill the workers' gaps.
+        for m, method in sorted(enumerate(methods), key=lambda pair: pair[1] is None):
+            size = 1 if query.needs_one_model else self._stack_for(method)
             missing = sorted(s for s, at in due if at == m)
             work += [(stack, [m]) for stack in _stacks(shadows, missing, size)]
         return work
@@ -274,13 +271,16 @@ class Fleet:
         """A user's method has none, so it runs anew each time."""
         originals = [self._original_key(shadow) for shadow in shadows]
         reader = self._trainer.reader
-        keys = {}
-        for m, method in enumerate(methods):
-            if method is None or method.builtin:
-                common = fingerprint(_method_key(method, query), reader)
-                for s, shadow in enumerate(shadows):
-                    keys[s, m] = fingerprint(common, originals[s], shadow.requests)
-        return keys
+        stored = {
+            m: fingerprint(_method_key(method, query), reader)
+            for m, method in enumerate(methods)
+            if method is None or method.builtin
+        }
+        return {
+            (s, m): fingerprint(stored[m], originals[s], shadows[s].requests)
+            for s, m in _places(shadows, methods)
+            if m in stored
+        }
 
     def _count_reuse(self, shadow: Shadow, method: Method | None, readings: Fingerprint) -> None:
         original = self._original_key(shadow)
@@ -304,6 +304,16 @@ class Fleet:
         while (weights := self._cache.get(key)) is None:  # again if the entry proves to be damaged
             self.train([shadow])
         return weights
+
+
+def _places(shadows: Sequence[Shadow], methods: Sequence[Method | None]) -> list[_Place]:
+    """Each method with each shadow that has something to forget."""
+    return [
+        (s, m)
+        for m, method in enumerate(methods)
+        for s, shadow in enumerate(shadows)
+        if method is None or shadow.requests
+    ]
 
 
 def _method_key(method: Method | None, query: Query) -> Fingerprint:

@@ -24,6 +24,7 @@ from ulib.fleet.store import Arrays
 
 Train = Callable[[nn.Module, Any], nn.Module | None]
 Read = Callable[[Tensor, Tensor], Mapping[str, Tensor]]
+Measure = Callable[["Trainer", Any, "Shadow"], Mapping[str, float]]  # numbers about one model, by name
 Model = TypeVar("Model")
 Examples = TypeVar("Examples")
 _INITIAL, _TRAINING, _UNLEARNING, _FRESH = range(4)  # streams of random numbers
@@ -80,7 +81,8 @@ class Query(NamedTuple):
     """The rows to ask each model about, and the validation rows of the unlearning methods.
 
     The first `viewed` rows get the views too. `read` takes the place of a network's usual reading. With
-    `parts`, what each model holds is read as well.
+    `parts`, what each model holds is read as well. With `each_round`, a model is read after each request,
+    and otherwise only after the last.
     """
 
     rows: np.ndarray
@@ -88,6 +90,13 @@ class Query(NamedTuple):
     viewed: int = 0
     read: Read | None = None
     parts: bool = False
+    measure: Measure | None = None
+    each_round: bool = False
+
+    @property
+    def needs_one_model(self) -> bool:
+        """Whether a stack cannot answer it."""
+        return bool(self.viewed or self.parts or self.measure)
 
 
 class Trainer(Protocol[Model, Examples]):
@@ -199,7 +208,7 @@ def unlearn_and_read(
     methods: Sequence[Method | None],
     query: Query,
 ) -> list[list[Readings]]:
-    """For each method, the shadows' readings after each request. None stands for the originals.
+    """For each method, the shadows' readings in each round that is read. None stands for the originals.
 
     The originals are built from their `weights` if the trainer stores any. Otherwise the shadows differ only
     in their requests, and their one original is trained here.
@@ -229,6 +238,7 @@ def _serve(
         with seeded(shadows[0].seed):
             return [_read(trainer, model, shadows, query)]
     rounds = []
+    seconds = 0.0  # since the last reading
     for served in range(len(shadows[0].requests)):
         seeds = [derive_seed(shadow.seed, _UNLEARNING, method.stream, served) for shadow in shadows]
         kept = [shadow.remaining(served + 1) for shadow in shadows]
@@ -242,15 +252,23 @@ def _serve(
         with seeded(seeds[0]):
             start = clock(trainer.device)
             model = method.apply(model, retain, forget, validation, context=context)
-            seconds = np.full(len(shadows), max(clock(trainer.device) - start, 0) / len(shadows))
-            readings = _read(trainer, model, shadows, query)
-        rounds.append(replace(readings, measures=context._records | {"seconds": seconds}))
+            seconds += max(clock(trainer.device) - start, 0)
+            if query.each_round or served + 1 == len(shadows[0].requests):
+                readings = _read(trainer, model, shadows, query)
+                timed = {"seconds": np.full(len(shadows), seconds / len(shadows))}
+                rounds.append(replace(readings, measures=readings.measures | context._records | timed))
+                seconds = 0.0
     return rounds
 
 
 def _read(trainer: Trainer, model: Any, shadows: Sequence[Shadow], query: Query) -> Readings:
     readings = trainer.read(model, query, shadows[0].retain)
-    return replace(readings, parts=(parts_of(model),)) if query.parts else readings
+    if query.parts:
+        readings = replace(readings, parts=(parts_of(model),))
+    if query.measure:
+        numbers = query.measure(trainer, model, shadows[0])
+        readings = replace(readings, measures={name: np.array([value]) for name, value in numbers.items()})
+    return readings
 
 
 def clock(device: str) -> float:

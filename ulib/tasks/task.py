@@ -98,6 +98,11 @@ class Task:
     # The examples.
 
     @property
+    def classifies(self) -> bool:
+        """Whether each example has a class, whose probability the signal gives."""
+        return self.signal == "logit" and self.data.y.ndim == 1 and bool(self.data.classes)
+
+    @property
     def distinct(self) -> np.ndarray:
         """The rows that count. A repeat does not, unless it is known whose it is."""
         rows = self.data.distinct if self.people is None else np.arange(len(self.data))

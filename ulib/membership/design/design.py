@@ -74,7 +74,7 @@ class Design:
         no such run if the requests are small already, or are for a whole class.
         """
         schedule = self.schedule
-        is_small = schedule.forget_share <= 1.5 * _SMALL_SHARE
+        is_small = schedule.forget_share / schedule.rounds <= 1.5 * _SMALL_SHARE
         if is_small or self.split.by_class or len(schedule.role) <= CHECKED_SHADOW:
             return None
         shadow, role = schedule.shadows()[CHECKED_SHADOW], schedule.role[CHECKED_SHADOW]

@@ -18,16 +18,16 @@ _ORDINARY_TARGETS = 800
 _COINS, _SHADOWS, _REFERENCES, _CANARIES, _PRACTICE = range(1, 6)  # streams of random numbers
 
 
-def stages_within(trainings: int) -> list[Stage]:
+def stages_within(trainings: int, *, reference_first: bool = False) -> list[Stage]:
     """When an audit with this budget judges its evidence. The last stage spends the whole budget.
 
-    The first shadow is judged with no reference, so a gross leak takes one training. Later shadows serve
-    as each other's references, so the second real one can wait.
+    The first shadow can be judged with no reference, so a gross leak takes one training. Later shadows
+    serve as each other's references, so the second real one can wait.
     """
     references = min(trainings // 2, REFERENCES)
     last = Stage(references, trainings - references)
     earlier = [shadows for shadows, _ in checkpoints() if shadows < last.shadows]
-    return [*(Stage(0 if shadows == 1 else 1, shadows) for shadows in earlier), last]
+    return [*(Stage(int(reference_first or shadows > 1), shadows) for shadows in earlier), last]
 
 
 def few_trainings(
@@ -53,10 +53,9 @@ def few_trainings(
         ordinary, retained = split.first_people(split.free, targets)
         most_canary_rows = len(ordinary) // 2
     planted = planter(task, split, retained, canaries, most_canary_rows, derive_seed(seed, _CANARIES, 0, 1))
-    retained = np.setdiff1d(retained, planted.rows)
-    if (
-        split.share is not None
-    ):  # the canaries take the place of ordinary targets, so the request keeps its size
+    retained = retained[~np.isin(retained, planted.rows)]
+    if split.share is not None:
+        # The canaries take the place of ordinary targets, so that the request keeps its size.
         kept_share = 1 - len(planted.rows) / len(ordinary)
         ordinary, _ = split.first_people(ordinary, round(kept_share * split.count_people(ordinary)))
 
@@ -71,6 +70,7 @@ def few_trainings(
         group=np.arange(shadows),
         seed=derive_seed(seed, _SHADOWS, 0, 1),
         person=person,
+        rounds=split.rounds,
     )
     # The first reference shares the checked shadow's seed, and so is its twin.
     seeds = [derive_seed(schedule.seed, CHECKED_SHADOW), derive_seed(seed, _REFERENCES, 1, 1)]

@@ -27,7 +27,11 @@ def many_shadows(task: Task, split: Split, shadows: int, seed: int) -> Design:
     first_rows = targets[np.unique(whose, return_index=True)[1]]
     by_person = deal_roles(first_rows, background, shadows, seed)
     schedule = replace(
-        by_person, targets=targets, role=by_person.role[:, whose], person=split.person[targets]
+        by_person,
+        targets=targets,
+        role=by_person.role[:, whose],
+        person=split.person[targets],
+        rounds=split.rounds,
     )
     stages = [Stage(references=0, shadows=len(schedule.role))]
     no_target = np.zeros(len(targets), bool)

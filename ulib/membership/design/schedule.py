@@ -20,6 +20,7 @@ class Schedule:
         group: Each model's block. A block's roles are dealt together, so attacks hold it out whole.
         seed: With a model's index, this gives the model's seed.
         person: Whose each target is, where people have several.
+        rounds: A model's targets to forget come in this many requests, one after another.
     """
 
     targets: np.ndarray
@@ -28,6 +29,7 @@ class Schedule:
     group: np.ndarray
     seed: int = 0
     person: np.ndarray | None = None
+    rounds: int = 1
 
     def __post_init__(self) -> None:
         if len(np.unique(self.targets)) < len(self.targets) or np.isin(self.background, self.targets).any():
@@ -70,17 +72,26 @@ class Schedule:
         return float((self.role == FORGET).sum() / ((self.role != OUT).sum() + self.background.size))
 
     def shadows(self, batch: np.ndarray | None = None) -> list[Shadow]:
-        """The models to train. Each forgets in one request, or in order of each target's `batch` number."""
-        batch = np.zeros(len(self.targets)) if batch is None else np.asarray(batch)
+        """The models to train. Each forgets in `rounds`, or in order of each target's `batch` number."""
+        numbers = range(self.rounds) if batch is None else np.unique(batch)
         shadows = []
         for index, (role, background) in enumerate(zip(self.role, self.background, strict=True)):
-            requests = tuple(
-                self.targets[(role == FORGET) & (batch == number)] for number in np.unique(batch)
-            )
+            when = self._round_of_each_target(index) if batch is None else np.asarray(batch)
+            requests = tuple(self.targets[(role == FORGET) & (when == number)] for number in numbers)
             if not all(map(len, requests)):
                 raise UlibError(
-                    f"Model {index} has a request with nothing to forget. Use fewer, larger batches."
+                    f"Model {index} has a request with nothing to forget. Use fewer rounds or larger batches."
                 )
             retain = np.concatenate([self.targets[role == RETAIN], background]).astype(np.int64)
             shadows.append(Shadow(derive_seed(self.seed, index), retain, requests))
         return shadows
+
+    def _round_of_each_target(self, model: int) -> np.ndarray:
+        """The people whom this model forgets are shared out evenly, and at random."""
+        forgotten = self.role[model] == FORGET
+        person = self.targets if self.person is None else self.person
+        people, whose = np.unique(person[forgotten], return_inverse=True)
+        order = np.random.default_rng(derive_seed(self.seed, model, 3)).permutation(len(people))
+        when = np.zeros(len(self.targets), int)
+        when[forgotten] = order[whose] % self.rounds
+        return when

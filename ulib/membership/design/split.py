@@ -26,6 +26,7 @@ class Split:
         person: For each row of the data, the number of its person. Without people, each row is one.
         by_class: Whether the named rows are a class.
         share: The share of a training set to forget, if the user asked for one.
+        rounds: The number of requests in which a model is asked to forget.
     """
 
     named: np.ndarray
@@ -35,6 +36,7 @@ class Split:
     person: np.ndarray
     by_class: bool = False
     share: float | None = None
+    rounds: int = 1
 
     def count_people(self, rows: np.ndarray) -> int:
         return len(np.unique(self.person[rows]))
@@ -45,23 +47,30 @@ class Split:
         return rows[place < count], rows[place >= count]
 
 
-def split_rows(task: Task, forget: Any, forget_class: object, seed: int) -> Split:
-    """Set test and validation rows aside. The arguments are those of `ulib.audit`."""
+def split_rows(task: Task, forget: Any, forget_class: object, seed: int, rounds: int = 1) -> Split:
+    """Set test and validation rows aside. The arguments are those of `ulib.audit`.
+
+    If the task has a second part, that is the user's own test split.
+    """
     if forget is not None and forget_class is not None:
         raise UlibError("Give forget or forget_class, not both.")
     data = task.data
     share = _share(forget) if isinstance(forget, Real) else None
-    listed = np.zeros(0, int) if forget is None or share else _indices(forget, len(data))
+    listed = np.zeros(0, int) if forget is None or share else _indices(forget, task.sizes[0])
     of_class = np.zeros(0, int) if forget_class is None else _rows_of_class(data, forget_class)
     if task.people is None:
         person = np.arange(len(data))
         listed, others = _without_copies(data, listed) if len(listed) else (listed, data.distinct)
     else:
         request = np.concatenate([listed, of_class])
-        check_apart(task.people[request], np.delete(task.people, request), "both to forget and to keep")
+        people = task.people[: task.sizes[0]]
+        request = request[request < len(people)]
+        check_apart(people[request], np.delete(people, request), "both to forget and to keep")
         person, _ = pd.factorize(task.people)
         others = np.setdiff1d(np.arange(len(data)), listed)
-    listed, others = np.setdiff1d(listed, task.left_out), np.setdiff1d(others, task.left_out)
+    own_test = np.setdiff1d(np.arange(task.sizes[0], len(data)), task.left_out)
+    listed = np.setdiff1d(listed, task.left_out)
+    others = np.setdiff1d(others, np.concatenate([task.left_out, own_test]))
 
     people = np.random.default_rng(seed).permutation(np.unique(person[others]))
     if len(people) < FEWEST_ROWS:
@@ -71,13 +80,15 @@ def split_rows(task: Task, forget: Any, forget_class: object, seed: int) -> Spli
             f"{len(people)}. A verdict usually takes a thousand."
         )
     place = pd.Index(people).get_indexer(person[others])
-    sizes = min(len(people) // 8, _TEST_ROWS), min(len(people) // 12, _VALIDATION_ROWS)
+    test_people = 0 if len(own_test) else min(len(people) // 8, _TEST_ROWS)
+    sizes = test_people, min(len(people) // 12, _VALIDATION_ROWS)
     ends = np.searchsorted(np.sort(place), np.cumsum(sizes))
     test, validation, free = np.split(others[np.argsort(place, kind="stable")], ends)
 
     in_class = np.isin(free, of_class)
     named = np.concatenate([listed, free[in_class]])
-    split = Split(named, free[~in_class], validation, test, person, forget_class is not None, share)
+    test = np.concatenate([test, np.random.default_rng(seed).permutation(own_test)])
+    split = Split(named, free[~in_class], validation, test, person, forget_class is not None, share, rounds)
     names_rows = share is None and not (forget is None and forget_class is None)
     if names_rows and split.count_people(named) < 2:
         raise too_few_targets(split.count_people(named))

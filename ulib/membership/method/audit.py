@@ -15,6 +15,7 @@ from ulib.membership.design.many_shadows import many_shadows
 from ulib.membership.design.split import split_rows
 from ulib.membership.evidence import FEW_TRAININGS, MANY_SHADOWS
 from ulib.membership.method.driver import judge_methods, tune_methods
+from ulib.membership.method.metrics import Metric, named_metrics
 from ulib.membership.method.observations import Observations
 from ulib.membership.method.record import report_on_audit
 from ulib.membership.rules.decide import refuse_unused
@@ -42,6 +43,9 @@ def audit(
     augment: bool = False,
     forget: Any = None,
     forget_class: object = None,
+    rounds: int = 1,
+    test: Any = None,
+    metrics: Mapping[str, Metric] | Sequence[Metric] | None = None,
     canaries: int | None = None,
     stop_early: bool | None = None,
     compare: Sequence[Unlearn] = (),
@@ -95,6 +99,11 @@ def audit(
         forget: A share of the training set, up to 0.5, or the indices or mask of the examples to forget. By
             default each model forgets a few hundred examples, and one of them a request of 2% as well.
         forget_class: Forget every training example with this label instead.
+        rounds: Serve the examples to forget in this many requests, one after another, each on the model that
+            the last one left. The verdict is about all of them, in the final model.
+        test: Your own test split, in the form of `data`. By default some of `data` is set aside.
+        metrics: Your own `f(model, retain, forget, test) -> float`, in a list or by name. They get real
+            examples only, and stand beside the standard metrics. They play no part in the verdict.
         canaries: How many made-up records to plant. By default up to 400, and none for `forget_class`.
         stop_early: False spends all the trainings, for the narrowest intervals.
         compare: More methods to show beside yours. Built-ins have their authors' settings, unless tuned.
@@ -124,7 +133,7 @@ def audit(
 
     Returns:
         A report whose `details` hold `Methods`, `Rules of the verdict`, `Examples most at risk` (by their
-        index in `data`) and, if there was any, `Tuning`.
+        index in `data`), for a classifier `Standard metrics` and, if there was any, `Tuning`.
 
     Example:
         >>> import ulib
@@ -134,7 +143,7 @@ def audit(
         ...     return nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10))
         >>> report = ulib.audit(make_model, load_digits(return_X_y=True), "identity")
         >>> report.verdict, report.parameters["trainings"]
-        ('LEAK', 1)
+        ('LEAK', 2)
     """
     started = time.perf_counter()
     is_full = trainings is None and not (shadows is None and max_tpr is None and min_models is None)
@@ -151,6 +160,7 @@ def audit(
     shadows = _SHADOWS if shadows is None else shadows
     check_whole("trainings", trainings, 1)
     check_whole("shadows", shadows, 2)
+    check_whole("rounds", rounds, 1)
     check_whole("canaries", canaries or 0, 0)
     check_whole("trials", trials or 0, 0)
     check_whole("seed", seed, 0)
@@ -172,20 +182,23 @@ def audit(
         "window": window,
         "text_columns": text_columns,
     }
-    models = make_task(task, model_factory, {"data": data}, keywords, group)
+    own_metrics = named_metrics(metrics or {})
+    parts = {"data": data} if test is None else {"data": data, "test": test}
+    models = make_task(task, model_factory, parts, keywords, group)
     methods = _methods(models, unlearn, compare, search, controls=["retrain"] if is_full else [])
     if trials is None:
         trials = _TRIALS if methods[0].search and not methods[0].builtin else 0
     tunes = trials > 0 and any(method.search for method in methods)
     tuning_trainings = _PRACTICE_SHADOWS[name] + 1 if tunes else 0
 
-    split = split_rows(models, forget, forget_class, seed)
+    split = split_rows(models, forget, forget_class, seed, rounds)
     if is_full:
         design = many_shadows(models, split, shadows, seed)
     elif trainings <= tuning_trainings:
         raise UlibError("Tuning takes two trainings, and leaves none. Raise trainings, or set trials=0.")
     else:
-        stages = stages_within(trainings - tuning_trainings)
+        # A classifier's standard metrics are compared with a retrained model's, whatever the verdict.
+        stages = stages_within(trainings - tuning_trainings, reference_first=models.classifies)
         design = few_trainings(models, split, stages[-1:] if stop_early is False else stages, canaries, seed)
 
     with kernels_on(compute.local_device):
@@ -193,7 +206,7 @@ def audit(
         if tunes:
             to_tune_on = practice(models, design, _PRACTICE_SHADOWS[name], seed)
             methods, tried = tune_methods(to_tune_on, methods, trials, compute, seed)
-        observed = Observations(design, compute)
+        observed = Observations(design, compute, metrics=own_metrics)
         findings = judge_methods(observed, methods, limits, attacks, tuning_trainings)
         report = report_on_audit(observed, methods, findings, limits, tuning_trainings, seed)
     if tried is not None:

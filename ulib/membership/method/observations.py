@@ -1,7 +1,7 @@
 """Training the models of a design stage by stage, and turning their answers into evidence."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +10,9 @@ import numpy as np
 from ulib.fleet import Compute, Method, Readings, Shadow
 from ulib.membership.design.design import CHECKED_SHADOW, Design, Stage
 from ulib.membership.design.experiment import INDEPENDENT_RETRAINING
-from ulib.membership.evidence import FEW_TRAININGS, Evidence
+from ulib.membership.evidence import FEW_TRAININGS, FORGET, Evidence
 from ulib.membership.evidence.building import check_trained, evidence_from
+from ulib.membership.method.metrics import Metric, OwnMetrics, RealRows
 from ulib.membership.rules.damage import classifier_skill, skill_rule, text_skill
 from ulib.membership.rules.findings import REPAIR
 from ulib.membership.rules.kept_parts import kept_parts_rule
@@ -19,7 +20,7 @@ from ulib.report import Rule
 
 ORIGINALS = None  # in place of a method's name
 _RETRAINED = "independent retraining"
-_RETAINED_ROWS = 300
+_RETAINED_ROWS = 1000  # that a classifier is read on
 _MODELS_FOR_SKILL = 6  # calibrating each takes a while, and a loss of half shows in few
 _LEAST_SKILL = 0.1  # under this, test rows cannot show damage
 
@@ -29,9 +30,17 @@ class Observations:
 
     Args:
         thorough: Whether to use the views, the small request and the search for kept parts. Tuning does not.
+        metrics: The user's own, which are measured on every model.
     """
 
-    def __init__(self, design: Design, compute: Compute, *, thorough: bool = True) -> None:
+    def __init__(
+        self,
+        design: Design,
+        compute: Compute,
+        *,
+        thorough: bool = True,
+        metrics: Mapping[str, Metric] | None = None,
+    ) -> None:
         self.design = design
         self.stage = Stage(references=0, shadows=0)
         self._few = design.name == FEW_TRAININGS
@@ -41,9 +50,10 @@ class Observations:
             design.training_rows, split.validation, compute, stack=not self._few, private=split.named
         )
         self._targets = design.schedule.targets[design.scored]
-        self._rows = np.concatenate(
-            [self._targets, split.test, design.schedule.background[0, :_RETAINED_ROWS]]
-        )
+        retained = design.schedule.background[0, : _RETAINED_ROWS if design.task.classifies else 0]
+        self._rows = np.concatenate([self._targets, split.test, retained])
+        ordinary, planted = (design.schedule.targets[kind] for kind in (~design.canary, design.canary))
+        self.metrics = OwnMetrics(metrics, ordinary, planted, split.test) if metrics else None
         self.test = slice(len(self._targets), len(self._targets) + len(split.test))
         self._small_run = design.small_run() if thorough else None
         self._references: list[Readings] = []
@@ -62,13 +72,13 @@ class Observations:
         if not self._few:
             applied[_RETRAINED] = INDEPENDENT_RETRAINING
 
-        self.fleet.train([*references, *shadows])
-        if references:
-            self._references += self._read(references, [None])
-        for name, readings in zip(applied, self._read(shadows + small, [*applied.values()]), strict=True):
+        answers = self._read([*shadows, *small, *references], [*applied.values()])
+        for name, readings in zip(applied, answers, strict=True):
             self._shadows[name].append(readings.take(slice(len(shadows))))
             if small:
-                self._small[name] = readings.take([-1])
+                self._small[name] = readings.take([len(shadows)])
+        if references:
+            self._references.append(answers[0].take(slice(-len(references), None)))
         self.stage = stage
         check_trained(self.readings(ORIGINALS), *self._references, *self._shadows.get(_RETRAINED, []))
         if checks_now:
@@ -88,6 +98,21 @@ class Observations:
         """Of the models that never saw what was forgotten."""
         found = self._references if self._few else self._shadows[_RETRAINED]
         return Readings.join(found) if found else None
+
+    def real_rows(self, models: int | None) -> RealRows:
+        """For the first `models` shadows, or with None for the models of `retrained`."""
+        design = self.design
+        role = design.schedule.role[: models or self.stage.shadows, design.scored]
+        forgotten = (role == FORGET) & ~design.canary[design.scored]
+        if models is None and self._few:  # a reference never saw what any shadow forgot
+            forgotten = np.tile(forgotten.any(axis=0), (self.stage.references, 1))
+        positions = np.arange(len(self._rows))
+        test = positions[self.test]
+        if design.split.by_class:
+            labels = design.task.data.y.numpy()
+            test = test[labels[self._rows[test]] != labels[design.split.named[0]]]
+        others = len(self._rows) - len(self._targets)
+        return RealRows(np.pad(forgotten, [(0, 0), (0, others)]), positions[self.test.stop :], test)
 
     def evidence(self, method: str, checks: Sequence[Rule] = ()) -> Evidence:
         """`checks` are rules that hold whatever the method is."""
@@ -117,7 +142,9 @@ class Observations:
         """Many shadows run as stacks, which have neither views nor parts."""
         closely = self._few and self._thorough
         viewed = len(self._targets) if closely else 0
-        return self.fleet.read(shadows, methods, self._rows, viewed=viewed, parts=closely)
+        return self.fleet.read(
+            shadows, methods, self._rows, viewed=viewed, parts=closely, measure=self.metrics
+        )
 
     def _check_parts(self, methods: Sequence[Method]) -> None:
         if self._few:  # the first reference is the twin

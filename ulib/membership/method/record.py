@@ -1,13 +1,14 @@
 """The report of `ulib.audit`: the findings, and a record of what was trained and how."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ulib.fleet import Method, Readings
 from ulib.membership.evidence import FEW_TRAININGS
 from ulib.membership.evidence.building import measures_of
+from ulib.membership.method.metrics import TITLES, average_gap, standard_metrics
 from ulib.membership.method.observations import ORIGINALS, Observations
 from ulib.membership.report.builder import report_on_methods
 from ulib.membership.rules.decide import judge, limits_in_use
@@ -15,6 +16,8 @@ from ulib.membership.rules.diverged import Diverged
 from ulib.membership.rules.findings import Findings
 from ulib.membership.rules.limits import Limits
 from ulib.report import Estimate, Report, label, mean_interval
+
+_UNDEFINED = Estimate(status="undefined")
 
 
 def report_on_audit(
@@ -28,13 +31,17 @@ def report_on_audit(
     design, stage = observed.design, observed.stage
     task = design.task
     shown = {**findings, **_doing_nothing(findings, limits)}
+    measures = _measures(observed, [name for name, found in findings.items() if isinstance(found, Findings)])
     report = report_on_methods(
         shown,
         subject=f"The unlearning method {label(methods[0].name)}, on {task.model_name()}",
         seed=seed,
-        measures=_measures(observed, [*findings]),
+        measures=measures,
         classes=task.data.classes,
     )
+    if task.classifies or observed.metrics:
+        own_metrics = [*observed.metrics.functions] if observed.metrics else []
+        report.details["Standard metrics"] = _metrics_table(measures, report.verdicts, own_metrics)
     recipe = task.recipe(design.training_rows)
     own = {}
     if design.name == FEW_TRAININGS:
@@ -48,6 +55,7 @@ def report_on_audit(
         "train": recipe,
         "targets": int(design.scored.sum()),
         "forget_share": design.schedule.forget_share,
+        "rounds": design.schedule.rounds,
         **limits_in_use(design.name, limits),
         **task.settings(),
         "seed": seed,
@@ -72,12 +80,39 @@ def _doing_nothing(findings: Mapping[str, Findings | Diverged], limits: Limits) 
 
 
 def _measures(observed: Observations, methods: Sequence[str]) -> dict[str, dict[str, Estimate]]:
-    """The accuracies and seconds of each method, of doing nothing and of retraining."""
-    readings: dict[str, Any] = {"identity": observed.readings(ORIGINALS), "retrain": observed.retrained}
-    readings |= {name: observed.readings(name) for name in methods}
-    measures = {name: _estimates(observed, one) for name, one in readings.items() if one is not None}
+    """The accuracies, seconds and metrics of each method, of doing nothing and of retraining."""
+    readings = {name: observed.readings(name) for name in methods}
+    readings.setdefault("identity", observed.readings(ORIGINALS))
+    models: dict[str, int | None] = {name: len(one) for name, one in readings.items()}
+    if "retrain" not in readings and observed.retrained is not None:
+        readings["retrain"] = observed.retrained
+        models["retrain"] = None
+    measures = {name: _estimates(observed, one) for name, one in readings.items()}
     measures["identity"]["seconds"] = Estimate(0.0)
+    if observed.design.task.classifies:
+        standard = {
+            name: standard_metrics(readings[name], observed.real_rows(models[name])) for name in models
+        }
+        for name, metrics in standard.items():
+            gap = average_gap(metrics, standard["retrain"]) if "retrain" in standard else _UNDEFINED
+            measures[name] |= {**metrics, "average_gap": Estimate(0.0) if name == "retrain" else gap}
     return measures
+
+
+def _metrics_table(
+    measures: Mapping[str, Mapping[str, Estimate]], verdicts: Mapping[str, str], own: Sequence[str]
+) -> pd.DataFrame:
+    columns = {metric: (title, ".1%") for metric, title in TITLES.items()}
+    columns |= {metric: (metric, ".3g") for metric in own}
+    columns["seconds"] = ("Seconds a model", ".3f")
+    rows = []
+    for method in dict.fromkeys([*verdicts, *measures]):
+        found = measures.get(method, {})
+        cells = {
+            title: format(found[name], style) for name, (title, style) in columns.items() if name in found
+        }
+        rows.append({"Method": label(method), "Verdict": verdicts.get(method), **cells})
+    return pd.DataFrame(rows)
 
 
 def _estimates(observed: Observations, readings: Readings) -> dict[str, Estimate]:

@@ -109,8 +109,7 @@ def _table(
         rows += exhibits[method].rows()
         rows += [trace.share.row("trace", method=method, attack=name) for name, trace in found.traces.items()]
     for method, estimates in measures.items():
-        if not isinstance(findings.get(method), Diverged):
-            rows += [estimate.row(metric, method=method) for metric, estimate in estimates.items()]
+        rows += [estimate.row(metric, method=method) for metric, estimate in estimates.items()]
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
