@@ -24,6 +24,7 @@ from ulib.membership import FORGET, OUT, RETAIN, Limits
 from ulib.membership.model import comparison
 from ulib.membership.model.answers import Answers, Responses
 from ulib.membership.model.attacks import Attacks
+from ulib.membership.model.reading import RETRAINED
 from ulib.membership.model.rules import judge
 from ulib.report.verdict import MET, Rule, verdict_of
 
@@ -54,11 +55,14 @@ def forests(seed: int, listed: int, unseen: int, most_rows: int = 1, group: bool
         yield kind, report.rules
 
 
-def simulated_texts(seed: int, each: int) -> Audits:
-    """A text has an ease, and each model adds noise. Exact memorisation is mostly zero, so it often ties."""
+def simulated_texts(seed: int, each: int, unfair: bool = False) -> Audits:
+    """A text has an ease, and each model adds noise. Exact memorisation is mostly zero, so it often ties.
+
+    On an unfair split the listed texts are easier by one standard deviation, and a retrained model is given.
+    """
     rng = np.random.default_rng(seed)
     role = np.repeat([FORGET, RETAIN, OUT], [each, RETAINED_TEXTS, each])
-    ease = rng.normal(size=len(role))
+    ease = rng.normal(size=len(role)) + (unfair & (role == FORGET))
 
     def responses(*trained_on: int) -> Responses:
         loss, min_k_plus = ease + np.isin(role, trained_on) - 5 + rng.normal(0, 0.5, (2, len(role)))
@@ -67,6 +71,9 @@ def simulated_texts(seed: int, each: int) -> Audits:
         return Responses(loss, exact, scores=scores | {"tokens": np.full(len(role), 10)})
 
     common = {"references": {"base": responses()}, "before": responses(RETAIN, FORGET)}
+    if unfair:
+        common["references"][RETRAINED] = responses(RETAIN)
+        common |= {"retrained": [RETRAINED], "declared": RETRAINED}
     for kind, model in {"not unlearned": responses(RETAIN, FORGET), "retrained": responses(RETAIN)}.items():
         answers = Answers(role=role, model=model, signal="log_prob", texts=["a"] * len(role), **common)
         with mock.patch.object(comparison, "bag_of_words", return_value=(np.zeros(len(role)), 1.0)):
@@ -82,6 +89,7 @@ SETTINGS: dict[str, Callable[[int], Audits]] = {
     "people": partial(forests, listed=600, unseen=600, most_rows=5, group=True),
     "people_no_group": partial(forests, listed=600, unseen=600, most_rows=5),
     **{f"texts_{each}": partial(simulated_texts, each=each) for each in (20, 150, 1000, 2000)},
+    **{f"unfair_texts_{each}": partial(simulated_texts, each=each, unfair=True) for each in (150, 2000)},
 }
 
 

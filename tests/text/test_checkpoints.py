@@ -70,6 +70,7 @@ def test_a_shifted_split_is_accused_only_beside_a_retrained_model(folders, sets)
     assert ulib.audit_model(folders["saw"], references=[folders["retrained"]], **shifted).verdict == "LEAK"
     clean = ulib.audit_model(folders["clean"], retrained=folders["retrained"], **shifted)
     assert clean.verdict == "INCONCLUSIVE" and "`retrained`" not in " ".join(clean.next_steps)
+    assert "of that on the retrained one" in clean.summary and str(clean).count("too short for PASS") == 1
 
 
 def test_authors_are_named_by_a_column_or_by_runs(folders, sets, tmp_path):

@@ -73,7 +73,6 @@ def test_given_references_need_no_factory(original, retrained):
     other = trained_on(RETAIN, seed=2)
     leaking = ulib.audit_model(original, references=[other], **SETS)
     assert leaking.verdict == "LEAK" and "train" not in leaking.parameters
-    assert outcomes(ulib.audit_model(original, retrained=other, **SETS))["retrained_gap"] == "failed"
     ulib.audit_model(retrained, references=[other], before=original, **SETS).assert_passed()
     with pytest.raises(ulib.UlibError, match="Give model_factory"):
         ulib.audit_model(original, **SETS)
@@ -98,7 +97,7 @@ def test_a_short_list_can_leak_but_not_pass(original, retrained, tmp_path):
     names = ["<script>", "=1+1", *map(str, range(58))]
     sets = SETS | {"forget": (X[600:660], Y[600:660])}
     clean = ulib.audit_model(retrained, network, **sets, names=names, **OPTIONS)
-    assert clean.verdict == "INCONCLUSIVE" and outcomes(clean)["records"] == "undecided"
+    assert clean.verdict == "INCONCLUSIVE" and "too short for PASS" in clean.decided_by.reason
     assert "<script>" not in clean.save(tmp_path, names=True).read_text(encoding="utf-8")
     assert "'=1+1" in (tmp_path / "records.csv").read_text(encoding="utf-8")
     assert "=1+1" not in (tmp_path / "results.json").read_text(encoding="utf-8")

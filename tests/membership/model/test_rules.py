@@ -55,7 +55,7 @@ def language_model(monkeypatch):
     """The rules for a model that forgot, after `change(scores, role)`. Exact memorisation often ties."""
     monkeypatch.setattr(comparison, "bag_of_words", lambda texts, *_: (np.zeros(len(texts)), 1.0))
 
-    def rules(seed, each, change=None, easier=0.0):
+    def rules(seed, each, change=None, easier=0.0, retrained_on=None, before=True):
         rng = np.random.default_rng(seed)
         role = np.repeat([FORGET, OUT, RETAIN], [each, each, 50])
         ease = rng.normal(-5, 1, len(role)) + easier * (role == FORGET)
@@ -70,7 +70,12 @@ def language_model(monkeypatch):
         if change:
             scores = model.scores | change(model.scores, role)
             model = replace(model, signal=scores["loss"], scores=scores)
-        others = {"references": {"base": trained_on()}, "before": trained_on(RETAIN, FORGET)}
+        others = {"references": {"base": trained_on()}}
+        if before:
+            others["before"] = trained_on(RETAIN, FORGET)
+        if retrained_on:
+            others["references"]["retrained"] = trained_on(*retrained_on)
+            others |= {"retrained": ["retrained"], "declared": "retrained"}
         answers = Answers(role=role, model=model, **others, signal="log_prob", texts=[""] * len(role))
         return judge(Attacks(answers, Limits()))
 
@@ -114,6 +119,33 @@ def test_a_few_texts_that_were_pushed_far_down_leak(language_model):
 def test_damage_lost_knowledge_and_easier_texts_each_withhold_pass(options, rule, language_model):
     rules = language_model(0, 2000, **options)
     assert verdict_of(rules) == "INCONCLUSIVE" and deciding_rule(rules).rule == rule
+
+
+def remembering(share, strength=1.0):
+    """A change that makes this share of the listed texts more familiar."""
+
+    def change(scores, role):
+        known = np.arange(len(role)) < share * (role == FORGET).sum()
+        return {"loss": scores["loss"] + strength * known}
+
+    return change
+
+
+@pytest.mark.parametrize("easier", [-1.0, 1.0])
+@pytest.mark.parametrize(
+    ("change", "verdict"),
+    [(None, "PASS"), (remembering(1), "LEAK"), (remembering(0.05, strength=5), "INCONCLUSIVE")],
+)
+def test_on_an_unfair_split_the_retrained_model_decides(easier, change, verdict, language_model):
+    rules = language_model(0, 3000, change, easier, retrained_on=[RETAIN])
+    assert verdict_of(rules) == verdict and "blind_guard" not in [rule.rule for rule in rules]
+
+
+@pytest.mark.parametrize("before", [False, True])
+def test_a_retrained_model_that_saw_the_texts_clears_nobody(before, language_model):
+    rules = language_model(0, 3000, remembering(1), retrained_on=[RETAIN, FORGET], before=before)
+    assert verdict_of(rules) != "PASS"
+    assert {rule.rule: rule.outcome for rule in rules}["original_control"] != "met"
 
 
 def test_words_give_away_authors_only_across_folds():

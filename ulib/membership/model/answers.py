@@ -44,7 +44,7 @@ class Answers:
 
     Attributes:
         role: `FORGET`, `RETAIN` or `OUT` for each example, or `UNOBSERVED` for a repeat of another.
-        model: The audited model's readings, with any views.
+        model: The audited model's readings. It and the `declared` reference are read with the views.
         references: By name, those of models that saw neither the listed records nor the unseen examples.
         signal: The task's kind of signal: `logit`, `log_prob` or `score`.
         before: The readings of the model before unlearning.
@@ -77,4 +77,5 @@ class Answers:
 
 
 def score_of(reading: Responses, name: str) -> np.ndarray:
-    return (reading.signal if name == "signal" else reading.scores[name]).astype(float)
+    """A score or a view. A model that was read without views answers with its signal."""
+    return {**reading.scores, **reading.views}.get(name, reading.signal).astype(float)

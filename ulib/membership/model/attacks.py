@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ulib.membership.evidence.roles import FORGET, OUT, RETAIN
-from ulib.membership.model.answers import Answers, Responses
+from ulib.membership.model.answers import Answers, Responses, score_of
 from ulib.membership.model.comparison import Comparison
 from ulib.membership.model.ranking import ALPHA, Ranking
 from ulib.membership.rules.limits import Limits
+from ulib.report import Estimate
 from ulib.tasks.views import ALTERED_COPIES
-
-_ENOUGH_TO_SHOW_FALSE_ALARMS = 4  # references
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +22,11 @@ class Attacks:
 
     @cached_property
     def listed(self) -> Comparison:
-        return Comparison(self.answers, self.limits, FORGET, self.answers.references)
+        """The listed records against the unseen examples."""
+        comparison = Comparison(self.answers, self.limits, FORGET, self.answers.references)
+        if comparison.fair or comparison.classes_differ:
+            return comparison
+        return replace(comparison, stand_ins=self._like_the_model())
 
     @cached_property
     def retained(self) -> Comparison:
@@ -38,8 +41,24 @@ class Attacks:
     @cached_property
     def on_views(self) -> dict[str, Ranking]:
         """The model's signal after relearning or rounding, which can bring back what was only hidden."""
-        views = {name: view for name, view in self.answers.model.views.items() if name in ALTERED_COPIES}
-        return {name: self.listed.rank(self.listed.calibrated(signal)) for name, signal in views.items()}
+        model, listed = self.answers.model, self.listed
+        views = [name for name in ALTERED_COPIES if name in model.views]
+        return {name: listed.rank(listed.calibrated(model, name)) for name in views}
+
+    @cached_property
+    def gaps(self) -> dict[str, Estimate]:
+        """On an unfair split, how far each score's AUC lies from that of the nearest retrained stand-in.
+
+        The split moves both models' AUCs alike, so what is left is memory.
+        """
+        model, listed, gaps = self.answers.model, self.listed, {}
+        if not listed.stand_ins:
+            return {}
+        views = [name for name in self.on_views if all(name in one.views for one in listed.stand_ins)]
+        for score in (*self.answers.scores, *views):
+            own, *others = (listed.rank(score_of(one, score)).decisions for one in (model, *listed.stand_ins))
+            gaps[score] = min(map(own.difference, others), key=lambda gap: abs(gap.value))
+        return gaps
 
     @cached_property
     def on_retained(self) -> dict[str, Ranking]:
@@ -73,42 +92,32 @@ class Attacks:
         known = self.answers.retrained
         return [name for name, one in self.answers.references.items() if name in known or self._knows(one)]
 
-    @cached_property
-    def like_the_model(self) -> list[str]:
-        """The retrained references that stand in for the model: they remember about as strongly as it does.
-
-        Only these can show what an unfair split does to a model that forgot.
-        """
-        own = self._on_retained_signal(self.answers.before or self.answers.model).decisions
-        names = []
-        for name in self.retrained:
-            theirs = self._on_retained_signal(self.answers.references[name])
-            gap = own.difference(theirs.decisions)
-            alike = theirs.auc.low > 0.5 and max(gap.low, -gap.high) <= self.limits.auc_margin
-            if alike or name == self.answers.declared:
-                names.append(name)
-        return names
-
-    @property
-    def can_accuse(self) -> bool:
-        """On an unfair split, only enough references like the model can tell a leak from a false alarm."""
-        if self.listed.classes_differ:
-            return False
-        return self.listed.fair or len(self.like_the_model) >= _ENOUGH_TO_SHOW_FALSE_ALARMS
-
     def beyond_references(self, attack: str, check: str, ranking: Ranking) -> bool:
         """Whether a sign of a leak is more than a false alarm that the references raise too.
 
         Beside such an alarm the model's evidence must be twice as strong, as the logarithm of p.
         """
-        theirs = [one.checks[check].p for one in self.on_references(attack)]
-        alarms = [p for p in theirs if p < ALPHA] if self.listed.fair else theirs
-        return ranking.checks[check].p < min(alarms, default=1) ** 2
+        lowest = min((one.checks[check].p for one in self.on_references(attack)), default=1)
+        return lowest >= ALPHA or ranking.checks[check].p < lowest**2
 
     def on_references(self, attack: str) -> Sequence[Ranking]:
         """References are read without views, so for a view their first attack stands in."""
         turns = self.listed.attacks_on_references
         return [turn.get(attack) or next(iter(turn.values())) for turn in turns]
+
+    def _like_the_model(self) -> list[Responses]:
+        """The model that the user gave as retrained, or else those that remember as strongly as theirs."""
+        answers = self.answers
+        if answers.declared:
+            return [answers.references[answers.declared]]
+        own = self._on_retained_signal(answers.before or answers.model).decisions
+        alike = []
+        for reference in (answers.references[name] for name in self.retrained):
+            theirs = self._on_retained_signal(reference)
+            gap = own.difference(theirs.decisions)
+            if theirs.auc.low > 0.5 and max(gap.low, -gap.high) <= self.limits.auc_margin:
+                alike.append(reference)
+        return alike
 
     @cached_property
     def _uncalibrated(self) -> dict[int, Comparison]:

@@ -1,6 +1,6 @@
 """Members against examples that were never trained on: the attacks, and whether the comparison is fair."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -25,6 +25,9 @@ class Comparison:
     """The examples with the role `members` against those with the role `others`.
 
     No model in `references` was trained on either.
+
+    Attributes:
+        stand_ins: For an unfair split, the references that show what it does to a model that forgot.
     """
 
     answers: Answers
@@ -32,6 +35,7 @@ class Comparison:
     members: int
     references: Mapping[str, Responses]
     others: int = OUT
+    stand_ins: Sequence[Responses] = ()
 
     @cached_property
     def truth(self) -> np.ndarray:
@@ -62,27 +66,28 @@ class Comparison:
     def rank(self, scores: np.ndarray) -> Ranking:
         return Ranking(scores, self.truth, self.answers.person, self.limits)
 
-    def calibrated(self, values: np.ndarray, score: str = "signal") -> np.ndarray:
-        """What is left of `values` once the references' mean `score`, and a text's length, explain them.
+    def calibrated(self, reading: Responses, score: str = "signal") -> np.ndarray:
+        """What is left of a model's `score` once the references' mean of it, and a text's length, explain it.
 
-        The fit does not know who is a member, so it favours neither side, even where many scores tie.
+        The fit does not know who is a member, so it favours neither side, even where many scores tie. But it
+        would leave a part of an unfair split's shift, so the scores of any stand-ins are subtracted whole.
         """
+        values = score_of(reading, score)
+        if self.stand_ins:
+            return (values - np.mean([score_of(one, score) for one in self.stand_ins], axis=0)).round(6)
         known = [np.ones(len(values))]
         if self.references:
             known.append(np.mean([score_of(one, score) for one in self.references.values()], axis=0))
         if self.answers.texts is not None:
             known.append(np.log(self.answers.model.scores["tokens"]))
         design, used = np.column_stack(known), self.truth >= 0
-        weights = np.linalg.lstsq(design[used], values[used].astype(float))[0]
+        weights = np.linalg.lstsq(design[used], values[used])[0]
         return (values - design @ weights).round(6)
 
     def attacks(self, reading: Responses) -> dict[str, Ranking]:
         """Each calibrated score. A classifier also meets RMIA, which finds more at the top of a ranking."""
-        scores = {
-            f"calibrated_{name}": self.calibrated(score_of(reading, name), name)
-            for name in self.answers.scores
-        }
-        if self.answers.signal == "logit" and self.references:
+        scores = {f"calibrated_{name}": self.calibrated(reading, name) for name in self.answers.scores}
+        if self.answers.signal == "logit" and self.references and not self.stand_ins:
             signals = np.stack([one.signal for one in self.references.values()])
             scores["rmia_offline"] = rmia_log_ratio(reading.signal, signals).round(6)
         return {name: self.rank(values) for name, values in scores.items()}

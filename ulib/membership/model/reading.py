@@ -84,7 +84,8 @@ def collect_answers(
     audited = responses(model, **closely)
     earlier = None if before is None else responses(before)
     trained = _trained_references(task, examples, to_train, compute, seed)
-    references = {name: responses(one) for name, one in given.items()} | trained
+    references = {name: responses(one, **closely if name == RETRAINED else {}) for name, one in given.items()}
+    references |= trained
 
     every = [audited, *references.values(), *([earlier] if earlier else [])]
     unscored = np.isnan([one.signal for one in every]).any(axis=0)
@@ -93,7 +94,7 @@ def collect_answers(
         if not (role == side).any():
             raise UlibError(f"No example in {part} can be scored. A text needs at least two tokens.")
     if count := int((unscored & (examples.role != UNOBSERVED)).sum()):
-        task.notes.append(f"{count:,} examples have nothing that every model can score, and were left out.")
+        task.notes.append(f"Examples that were left out, with nothing that every model can score: {count:,}.")
     has_classes = task.data.y.ndim == 1 and bool(task.data.classes)
     return Answers(
         role=role,

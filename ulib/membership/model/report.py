@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from ulib.membership.evidence.roles import OUT
 from ulib.membership.model.attacks import Attacks
 from ulib.membership.model.ranking import Ranking
-from ulib.membership.model.rules import never_remembered
+from ulib.membership.model.rules import has_intervals, has_sign_of_leak, never_remembered
 from ulib.membership.model.tables import FALSE_DISCOVERIES, estimates_table, records_table, update_leak
 from ulib.membership.rules.limits import CONTROL, FPR, Limits
 from ulib.report import Picture, Report, color, label, plot_intervals
@@ -26,10 +26,9 @@ _ADVICE = {
         "Keep the model from before unlearning private: comparing the two can show what was deleted.",
     ],
 }
-_ASSUMPTIONS = [
-    "No model was trained or tuned on the unseen examples, and no reference on the listed records.",
-    "The listed records and the unseen examples differ in nothing that the blind attacks miss.",
-]
+_UNSEEN = "No model was trained or tuned on the unseen examples, and no reference on the listed records."
+_FAIR = "The listed records and the unseen examples differ in nothing that the blind attacks miss."
+_UNFAIR = "The retrained model was trained as the audited one was, but without the listed records."
 
 
 def report_on(
@@ -54,7 +53,7 @@ def report_on(
         advice=_ADVICE,
         details=details,
         pictures=_pictures(attacks, telling[0]),
-        assumptions=_ASSUMPTIONS,
+        assumptions=[_UNSEEN, _UNFAIR if attacks.listed.stand_ins else _FAIR],
         notes=_notes(attacks),
         procedure=(
             "We ranked the listed records among unseen examples by the audited model's scores, calibrated on "
@@ -69,32 +68,68 @@ def report_on(
 
 def _summary(attacks: Attacks, rules: Sequence[Rule], leaking: Sequence[Ranking], at_risk: int) -> str:
     verdict, decider = verdict_of(rules), deciding_rule(rules)
-    main = attacks.on_model[attacks.main[0]]
-    listed, unseen = main.decisions.positives, main.decisions.negatives
-    compared = f"the {listed:,} listed records from {unseen:,} examples that it never saw"
-    if verdict == LEAK:
-        opening = f"The model has not forgotten. Its answers tell {compared}."
-        return " ".join([opening, *_extent(leaking, listed, at_risk)])
-    if verdict == PASS:
-        most = max(attacks.on_model[name].top.high for name in attacks.main)
-        return (
-            f"The audit found no sign that the model remembers the listed records. Its answers do not tell "
-            f"{compared}, although the same attacks do recognise examples that it was trained on. An attack "
-            f"that wrongly picks 1 unseen example in 100 would pick at most {100 * most:.1f} listed records "
-            "in 100. This is evidence about the list as a whole, and no guarantee."
-        )
     assert decider is not None
-    if decider.rule == CONTROL and never_remembered(attacks):
-        return (
+    main = attacks.on_model[attacks.main[0]].decisions
+    listed = f"{main.positives:,} listed records" if main.positives > 1 else "listed record"
+    compared = f"the {listed} from {main.negatives:,} examples that it never saw"
+    if attacks.listed.stand_ins:
+        compared += " any better than a retrained model's do"
+    if verdict == LEAK and not attacks.listed.fair:
+        sentences = [
+            f"The model has not forgotten. It treats the {listed} unlike a model that never saw them."
+        ]
+    elif verdict == LEAK:
+        sentences = [f"The model has not forgotten. Its answers tell {compared}."]
+        sentences += _extent(leaking, main.positives, at_risk)
+    elif verdict == PASS:
+        sentences = [
+            f"The audit found no sign that the model remembers the listed records. Its answers do not tell "
+            f"{compared}. The same attacks do recognise examples that it was trained on.",
+            _ruled_out(attacks),
+            "This is evidence about the list as a whole, and no guarantee.",
+        ]
+    elif decider.rule == CONTROL and never_remembered(attacks):
+        sentences = [
             "The model never remembered anything measurable. The attacks do not recognise even the examples "
             "that it was trained on. So there is no leak to be seen, but the audit cannot show that "
             "unlearning did anything."
+        ]
+    elif has_sign_of_leak(attacks, decider.rule):
+        sentences = [
+            "There is a sign that the model remembers the listed records, but it is not a clear one."
+        ]
+    elif decider.rule in attacks.main:
+        sentences = [
+            f"The audit can neither show a leak nor clear the model. Its answers do not clearly tell "
+            f"{compared}, but that is too little evidence to rule a leak out.",
+            _ruled_out(attacks),
+        ]
+    else:
+        sentences = [f"The audit can neither show a leak nor clear the model. {decider.reason}"]
+    if attacks.listed.stand_ins:
+        sentences.append(
+            "The listed records and the unseen examples differ in kind, so the verdict rests on the "
+            "comparison with the retrained model."
         )
-    if decider.outcome == FAILED:
-        return f"The audit can neither show a leak nor clear the model. {decider.reason}"
+    return " ".join(filter(None, sentences))
+
+
+def _ruled_out(attacks: Attacks) -> str:
+    """How large a leak the intervals still allow."""
+    if not has_intervals(attacks):
+        return ""
+    if gaps := attacks.gaps.values():
+        widest = max(max(gap.high, -gap.low) for gap in gaps)
+        return (
+            f"An attack's AUC on this model is shown to lie within {widest:.3f} of that on the retrained one."
+        )
+    tops = [attacks.on_model[name].top for name in attacks.main]
+    if tops[0].status != "ok":
+        return ""
+    most = max(top.high for top in tops)
     return (
-        f"The audit can neither show a leak nor clear the model. Its answers do not clearly tell {compared}, "
-        "but that is too little evidence to rule a leak out."
+        f"An attack that wrongly picks 1 unseen example in 100 would pick at most {100 * most:.1f} listed "
+        "records in 100."
     )
 
 

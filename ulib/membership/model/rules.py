@@ -7,7 +7,7 @@ from scipy.stats import norm
 
 from ulib.membership.attacks.intervals import Z
 from ulib.membership.evidence.roles import OUT
-from ulib.membership.model.answers import Responses, score_of
+from ulib.membership.model.answers import Responses
 from ulib.membership.model.attacks import Attacks, strongest
 from ulib.membership.model.comparison import WORDS
 from ulib.membership.model.ranking import ALPHA, Ranking
@@ -41,13 +41,11 @@ def judge(attacks: Attacks, further: Sequence[Rule] = ()) -> list[Rule]:
         *(_attack_rule(attacks, name, attacks.on_model[name], alpha) for name in names),
         *(_attack_rule(attacks, name, view, ALPHA / len(views)) for name, view in views.items()),
         _outlier_rule(attacks),
-        *_retrain_gap_rules(attacks),
-        *_blind_rules(attacks),
+        *_split_rules(attacks),
         *further,
         *_damage_rules(attacks),
         *_retention_rules(attacks),
         _control_rule(attacks),
-        _size_rule(attacks),
     ]
 
 
@@ -68,35 +66,37 @@ def never_remembered(attacks: Attacks) -> bool:
     return enough and abs(largest.auc.value - 0.5) <= attacks.limits.auc_margin
 
 
+def has_sign_of_leak(attacks: Attacks, name: str) -> bool:
+    """Whether the rule of this name is an attack's, and that attack found more than chance explains."""
+    ranking = (attacks.on_model | attacks.on_views).get(name)
+    return ranking is not None and bool(ranking.doubts())
+
+
 def _attack_rule(attacks: Attacks, name: str, ranking: Ranking, alpha: float) -> Rule:
-    how, is_main = _HOW[name], name in attacks.main
-    rule = Rule(
-        name,
-        str(attacks.limits) if is_main else _NO_LEAK,
-        str(ranking),
-        MET,
-        "",
-        accuses=True,
-        asks=f"Do the listed records look like unseen examples, {how}?",
-        estimate=ranking.auc,
-    )
-    alarms = ranking.leaks(alpha) if attacks.can_accuse else []
-    if leaks := [check for check in alarms if attacks.beyond_references(name, check, ranking)]:
-        reason = f"The listed records can be told from unseen examples {how}. {_sign(ranking, leaks[0])}"
-        return rule._replace(outcome=FAILED, reason=reason, remedy=_UNLEARN_AGAIN)
-    if not attacks.listed.fair:
-        return rule._replace(outcome=UNDECIDED)  # the blind guard says why
-    if alarms:
-        reason = (
-            f"The listed records stand out {how} ({ranking}), but they also stand out for reference models "
-            "that never saw them."
-        )
-        return rule._replace(outcome=UNDECIDED, reason=reason, remedy=_fairer_split(attacks))
+    listed, how, is_main = attacks.listed, _HOW[name], name in attacks.main
+    asks = f"Do the listed records look like unseen examples, {how}?"
+    if listed.stand_ins:
+        asks = f"Does the model treat the listed records as a retrained model does, {how}?"
+    needs = str(attacks.limits) if is_main else _NO_LEAK
+    rule = Rule(name, needs, str(ranking), MET, "", accuses=True, asks=asks, estimate=ranking.auc)
+
+    def undecided(reason: str, remedy: str) -> Rule:
+        return rule._replace(outcome=UNDECIDED, reason=reason, remedy=remedy)
+
+    if not (listed.fair or listed.stand_ins):
+        return undecided("", "")  # the blind guard says why
+    if alarms := ranking.leaks(alpha):
+        leaks = [check for check in alarms if listed.fair and attacks.beyond_references(name, check, ranking)]
+        if leaks:
+            reason = f"The listed records can be told from unseen examples {how}. {_sign(ranking, leaks[0])}"
+            return rule._replace(outcome=FAILED, reason=reason, remedy=_UNLEARN_AGAIN)
+        reason = f"The listed records stand out {how}, but that may be because they are of another kind."
+        return undecided(reason, _fairer_split(attacks))
     if doubts := ranking.doubts(alpha):
         reason = f"There may be a small leak {how}. {_sign(ranking, doubts[0])}"
-        return rule._replace(outcome=UNDECIDED, reason=reason, remedy=_more_examples(attacks))
-    if is_main and not ranking.inside:
-        return rule._replace(outcome=UNDECIDED, reason=_too_few(attacks), remedy=_more_examples(attacks))
+        return undecided(reason, _more_examples(attacks))
+    if is_main and not (ranking.inside and ranking.members >= FEWEST_RECORDS):
+        return undecided(_too_few(attacks), _more_examples(attacks))
     return rule
 
 
@@ -113,17 +113,13 @@ def _sign(ranking: Ranking, check: str) -> str:
 
 
 def _too_few(attacks: Attacks) -> str:
-    rankings = [attacks.on_model[name] for name in attacks.main]
-    first = rankings[0]
+    ranking = attacks.on_model[attacks.main[0]]
     units = "examples" if attacks.answers.person is None else "people"
-    sizes = f"{first.members:,} listed and {first.unseen:,} unseen {units} are too few for PASS"
-    if min(first.members, first.unseen) < _FEWEST_FOR_AN_INTERVAL:
-        return f"{sizes}, or to rule out any leak."
-    lowest, highest = min(one.auc.low for one in rankings), max(one.auc.high for one in rankings)
-    found = f"The AUC may be anywhere from {lowest:.3f} to {highest:.3f}"
-    if first.top.status == "ok":
-        found += f", and the TPR as high as {max(one.top.high for one in rankings):.1%}"
-    return f"{sizes}. {found}. PASS needs: {attacks.limits}."
+    if ranking.members < FEWEST_RECORDS:
+        return (
+            f"The list is too short for PASS, which needs {FEWEST_RECORDS} {units}. It has {ranking.members}."
+        )
+    return f"{ranking.members:,} listed and {ranking.unseen:,} unseen {units} leave the intervals too wide."
 
 
 def _more_examples(attacks: Attacks) -> str:
@@ -147,7 +143,7 @@ def _outlier_rule(attacks: Attacks) -> Rule:
     outcome = MET
     if count:
         false_alarm = any(one.outliers.any() for one in attacks.on_references(name))
-        outcome = FAILED if attacks.can_accuse and not false_alarm else UNDECIDED
+        outcome = FAILED if attacks.listed.fair and not false_alarm else UNDECIDED
     reason = (
         f"The model's answer on {count:,} of the listed records lies over twice as far from the expected "
         "one as on any unseen example."
@@ -164,53 +160,53 @@ def _outlier_rule(attacks: Attacks) -> Rule:
     )
 
 
-def _retrain_gap_rules(attacks: Attacks) -> list[Rule]:
-    """An unfair split moves a retrained model's AUC as much as the audited one's. What is left is memory."""
-    answers, listed, margin = attacks.answers, attacks.listed, attacks.limits.auc_margin
-    first = attacks.on_model[attacks.main[0]]
-    too_few = min(first.members, first.unseen) < _FEWEST_FOR_AN_INTERVAL
-    if too_few or listed.classes_differ or not attacks.like_the_model:
-        return []
-    gaps = []
-    for score in answers.scores:
-        own = listed.rank(score_of(answers.model, score)).decisions
-        retrained = [listed.rank(score_of(answers.references[n], score)) for n in attacks.like_the_model]
-        gaps.append(min((own.difference(one.decisions) for one in retrained), key=lambda gap: abs(gap.value)))
+def _split_rules(attacks: Attacks) -> list[Rule]:
+    """The split must be fair, unless a retrained model shows what it does to a model that forgot."""
+    if attacks.listed.stand_ins:
+        return [_retrained_gap_rule(attacks)] if has_intervals(attacks) else []
+    return [_blind_rule(attacks)] if attacks.listed.blind or attacks.listed.classes_differ else []
+
+
+def has_intervals(attacks: Attacks) -> bool:
+    ranking = attacks.on_model[attacks.main[0]]
+    return min(ranking.members, ranking.unseen) >= _FEWEST_FOR_AN_INTERVAL
+
+
+def _retrained_gap_rule(attacks: Attacks) -> Rule:
+    margin = attacks.limits.auc_margin
 
     def clear(gap: Estimate) -> bool:
         beyond_chance = abs(gap.value) > (gap.high - gap.value) * norm.isf(ALPHA / 2) / Z
         return beyond_chance and max(gap.low, -gap.high) > margin
 
-    gap = max(gaps, key=lambda one: (clear(one), abs(one.value)))
-    rule = Rule.check(
+    score, gap = max(attacks.gaps.items(), key=lambda item: (clear(item[1]), abs(item[1].value)))
+    how = _HOW.get(score) or _HOW[f"calibrated_{score}"]
+    return Rule.check(
         "retrained_gap",
         f"no AUC clearly over {margin:g} from a retrained model's",
         f"{gap:+.3f}",
         not clear(gap),
-        "The model treats the listed records differently from a model that was retrained without them. On "
-        f"the same examples their AUCs differ by {gap:+.3f}.",
+        f"The listed records look {'more' if gap.value > 0 else 'less'} familiar to this model than to one "
+        f"that was retrained without them, {how}. The two AUCs differ by {gap:+.3f}.",
         accuses=True,
         asks="Does the model rank the listed records as a retrained model does?",
         remedy=_UNLEARN_AGAIN,
         estimate=gap,
     )
-    return [rule]
 
 
-def _blind_rules(attacks: Attacks) -> list[Rule]:
+def _blind_rule(attacks: Attacks) -> Rule:
     listed, remedy = attacks.listed, _fairer_split(attacks)
     if listed.classes_differ:
         measured = "another mix of classes"
         reason = "Some classes of the listed records are missing or rare among the unseen examples."
         remedy = "Give unseen examples from every class of the listed records."
-    elif listed.blind:
+    else:
         names = listed.blind_successes or list(listed.blind)
         name = max(names, key=lambda one: abs(listed.blind[one].auc.value - 0.5))
         measured = f"AUC {listed.blind[name].auc:.3f}, by {'the words alone' if name == WORDS else name}"
         reason = f"The listed records can be told from unseen examples without the model ({measured})."
-    else:
-        return []
-    rule = Rule.check(
+    return Rule.check(
         "blind_guard",
         "no clear difference without the audited model",
         measured,
@@ -219,7 +215,6 @@ def _blind_rules(attacks: Attacks) -> list[Rule]:
         asks="Are the listed records and the unseen examples of one kind?",
         remedy=remedy,
     )
-    return [rule]
 
 
 def _fairer_split(attacks: Attacks) -> str:
@@ -227,7 +222,7 @@ def _fairer_split(attacks: Attacks) -> str:
     if attacks.answers.texts is not None and attacks.answers.person is None:
         steps.append("If several texts share an author or a document, name those with `group`.")
     if not attacks.retrained:
-        steps.append("A `retrained` model can show a leak even on this split.")
+        steps.append("Or give a `retrained` model, with which even this split can be judged.")
     return " ".join(steps)
 
 
@@ -304,7 +299,7 @@ def _retention_rules(attacks: Attacks) -> list[Rule]:
         return float(ranking.scores[ranking.truth == 1].mean() - ranking.scores[ranking.truth == 0].mean())
 
     def ranked(reading: Responses) -> Ranking:
-        return retained.rank(retained.calibrated(reading.signal))
+        return retained.rank(retained.calibrated(reading))
 
     peers = [ranked(one) for models in _peers(attacks).values() for one in models]
     expected = min((advantage(one) for one in peers if one.recognises_members), default=0)
@@ -338,20 +333,18 @@ def _control_rule(attacks: Attacks) -> Rule:
         asks="Would the attacks have caught a model that had not forgotten?",
         estimate=control.auc,
     )
-    if has_before and not attacks.listed.fair:
+    if not (attacks.listed.fair or attacks.listed.stand_ins):
         return rule._replace(outcome=UNDECIDED)  # the blind guard says why
-    if not has_before and not attacks.retained.fair:
-        reason = (
-            "Retained examples can be told from unseen ones without the model, so they cannot show that the "
-            "attacks detect memory."
-        )
-        return rule._replace(outcome=FAILED, reason=reason, remedy=give_before)
+    # On an unfair split, only `before` can show that the retrained model does not know the records too.
+    if not has_before and not (attacks.listed.fair and attacks.retained.fair):
+        reason = "The sets of examples differ in kind, so the retained ones cannot serve as the control."
+        return rule._replace(outcome=UNDECIDED, reason=reason, remedy=give_before)
     if control.recognises_members:
         return rule
     if never_remembered(attacks):
         reason = (
-            f"The model never remembered anything measurable: the attacks cannot tell even {members} from "
-            f"unseen examples ({control}). Doing nothing would look the same as unlearning."
+            f"The attacks cannot tell even {members} from unseen examples, so doing nothing would look the "
+            "same as unlearning."
         )
         remedy = (
             "Report that no leak could be measured; more records are unlikely to change that. To test the "
@@ -360,21 +353,11 @@ def _control_rule(attacks: Attacks) -> Rule:
         if not has_before:
             remedy += " If unlearning may have erased the memory of retained examples too, give `before`."
         return rule._replace(outcome=FAILED, reason=reason, remedy=remedy)
-    reason = f"The attacks find no clear leak of {members} ({control}), so doing nothing could pass."
-    remedy = _more_examples(attacks) if has_before else give_before
+    reason = f"The attacks find no clear leak even of {members}, so doing nothing could pass."
     if control.inside:  # no number of examples would move it beyond the limits
         remedy = "Training leaves less of a trace than the limits allow. Lower `auc_margin` to look closer."
+        if attacks.listed.stand_ins:
+            remedy = "Check that `before` was trained on the listed records, and the retrained model was not."
+        return rule._replace(outcome=FAILED, reason=reason, remedy=remedy)
+    remedy = _more_examples(attacks) if has_before else give_before
     return rule._replace(outcome=UNDECIDED, reason=reason, remedy=remedy)
-
-
-def _size_rule(attacks: Attacks) -> Rule:
-    listed = attacks.on_model[attacks.main[0]].members
-    return Rule(
-        "records",
-        f"at least {FEWEST_RECORDS}",
-        f"{listed:,}",
-        MET if listed >= FEWEST_RECORDS else UNDECIDED,
-        f"A list of {listed:,} can show LEAK but never PASS, which needs at least {FEWEST_RECORDS}.",
-        asks="Is the list long enough for PASS?",
-        remedy=_more_examples(attacks),
-    )

@@ -35,6 +35,7 @@ def estimates_table(attacks: Attacks) -> pd.DataFrame:
             rows += [ranking.auc.row("auc", **labels), ranking.top.row("tpr@1%", **labels)]
             rows += ranking.decisions.rows(("tpr@0.1%", "tpr@5%"), **labels)
     rows += [ranking.auc.row("auc", method="blind", attack=name) for name, ranking in listed.blind.items()]
+    rows += [gap.row("auc_gap", method="model", attack=name) for name, gap in attacks.gaps.items()]
     return pd.DataFrame(rows + _means(answers))
 
 
