@@ -29,6 +29,7 @@ parts:
     chapters:
       - file: manual/running
       - file: manual/own_model
+      - file: manual/published_methods
       - file: manual/few_trainings
       - file: manual/tables_and_people
       - file: manual/language_models

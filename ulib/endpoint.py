@@ -96,7 +96,9 @@ class Endpoint:
 
     def ask_all(self, rows: Any, charge: Callable[[int], None] = lambda count: None) -> pd.DataFrame:
         """The predictions for any number of rows, in batches. `charge` is told the size of each request."""
-        if not isinstance(rows, pd.DataFrame):
+        if isinstance(rows, list) and rows and isinstance(rows[0], dict):
+            rows = pd.DataFrame(rows)
+        elif not isinstance(rows, pd.DataFrame):
             rows = pd.DataFrame(np.asarray(rows).reshape(len(rows), -1))
 
         def attempt(batch: pd.DataFrame) -> pd.DataFrame:

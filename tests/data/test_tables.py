@@ -109,7 +109,7 @@ def test_every_form_gives_the_clean_table(tmp_path, form):
         ("a,b\n1,2\n3,4\n1,5,2\n", r"line 4: 3 values, but line 1 names 2 columns"),
         ('a,b\n1,"open\n2,x\n3,y\n', r"line 2: a quotation mark is not closed"),
         ("39,clerk,40\n50,farmer,13\n", r"line 1: '39' looks like a value, so the header may be missing"),
-        ("a,b,a\n1,2,3\n", r"2 columns are called 'a'"),
+        ("a,b,a\n1,2,3\n", r"columns are called 'a', and their values differ"),
         ("a,,c\n1,2,3\n", r"column 2 has values but no name"),
         ("who,n\nx,1\ny,2\nTotal,3\n", r"line 4: 'Total' looks like a row of totals"),
         ("who,n\nx,1\ny,2\nAverage,1.5\nSD,0.7\n", r"line 4: 'Average' looks like .* --last-line 3"),

@@ -43,6 +43,12 @@ def test_a_folder_of_images_with_the_litter_that_systems_leave(tmp_path):
     assert_is_the_pets(load_images(str(write(tmp_path / "my pets", files | litter))))
 
 
+def test_an_image_outside_the_classes_folders_is_named(tmp_path):
+    files = {f"{name}/{row}.jfif": png(PIXELS[row]) for row, name in enumerate(NAMES)}
+    with pytest.warns(UserWarning, match=r"preview\.png"):
+        assert_is_the_pets(read_dataset(write(tmp_path, files | {"preview.png": png(PIXELS[0])})))
+
+
 def test_split_folders_are_pooled(tmp_path):
     files = {f"{'test' if row < 2 else 'train'}/{NAMES[row]}/{row}.png": png(PIXELS[row]) for row in range(6)}
     assert_is_the_pets(read_dataset(write(tmp_path, files)))
@@ -62,7 +68,11 @@ def test_images_of_other_sizes_and_depths_are_brought_to_one(tmp_path):
 
 def test_bad_folders_are_refused(tmp_path, monkeypatch):
     with pytest.raises(UlibError, match="a folder of images for each class"):
-        read_dataset(write(tmp_path, {"0.png": png(PIXELS[0]), "cat/0.png": png(PIXELS[0])}))
+        read_dataset(write(tmp_path / "flat", {"0.png": png(PIXELS[0])}))
+    contest = dict.fromkeys(["train/cat/0.png", "train/dog/0.png", "test/0.png"], png(PIXELS[0]))
+    with pytest.raises(UlibError, match="test needs a folder of images for each class"):
+        read_dataset(write(tmp_path / "contest", contest))
+    tmp_path = write(tmp_path / "pets", {"cat/0.png": png(PIXELS[0])})
     with pytest.raises(UlibError, match=r"cut\.png is not a readable image"):
         read_dataset(write(tmp_path, {"dog/cut.png": png(PIXELS[0])[:60]}))
     monkeypatch.setattr(image_files, "MAX_BYTES", 100)

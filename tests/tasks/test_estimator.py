@@ -10,10 +10,11 @@ import pytest
 import torch
 from scipy import sparse
 from scipy.special import expit
+from scipy.stats import ttest_ind
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 from sklearn.svm import LinearSVC
@@ -22,6 +23,7 @@ from sklearn.tree import DecisionTreeClassifier
 import ulib
 from ulib.causal import Endpoint
 from ulib.fleet.store import Store
+from ulib.membership import FORGET, OUT
 from ulib.tasks import EstimatorTask
 from ulib.tasks.estimator import EstimatorOptions, _neighbours
 
@@ -73,7 +75,8 @@ def test_a_method_gets_pairs_and_a_forest_that_keeps_them_leaks(empty_cache):
     verdicts = report.details["Methods"].set_index("Method")["Verdict"]
     assert verdicts["keep"] == verdicts["Identity"] == "LEAK" != verdicts["Retrain"]
     stored = [Store().get(file.name) for file in empty_cache.glob("store/*/*")]
-    assert stored and all(entry.keys() <= {"signal", "correct", "probs", "seconds"} for entry in stored)
+    kinds = {name.rpartition("/")[2] for entry in stored for name in entry}
+    assert kinds == {"signal", "correct", "probs", "seconds", "parts"}
 
 
 @pytest.mark.parametrize("factory", [forest, lightgbm, xgboost])
@@ -93,12 +96,16 @@ def test_the_neighbours_see_through_a_filter_on_the_exact_rows():
             return np.where(exact[:, None], *(model.predict_proba(x) for model in self.models[::-1]))
 
     def cheat(model, retain, forget, validation, context):
-        return Filtered(
-            model, context.train(context.fresh_model(), retain), {row.tobytes() for row in NUMBERS}
-        )
+        retrained = context.train(context.fresh_model(), retain)
+        return Filtered(model, retrained, {row.tobytes() for row in forget[0]})
 
     report = ulib.audit(RandomForestClassifier(8), (NUMBERS, Y), cheat, trainings=6)
-    assert report.verdict == "LEAK" and "neighbours" in " ".join(report.reasons)
+    evidence = report.evidence
+    forgotten, never_seen = (evidence.role == role for role in (FORGET, OUT))
+    near = evidence.unlearned_views[..., list(evidence.view).index("neighbours")]
+    assert report.verdict == "LEAK"
+    assert ttest_ind(evidence.unlearned[forgotten], evidence.unlearned[never_seen]).pvalue > 0.01
+    assert ttest_ind(near[forgotten], near[never_seen], alternative="greater").pvalue < 1e-6
 
 
 def test_a_neighbour_differs_in_one_cell_and_keeps_the_types():
@@ -187,6 +194,7 @@ def served():
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_function_and_a_url_answer_like_the_estimator(served):
     url, model = served
     expected = confidence(model, forest)
@@ -221,13 +229,12 @@ def test_a_function_is_audited_against_networks_too():
         ({"model": lambda x: np.full(len(x), 3.0)}, "as predict_proba does"),
         ({"model": lambda x: np.full(len(x), np.nan)}, "as predict_proba does"),
         ({"model": lambda x: ["yes"] * len(x)}, "not numbers"),
-        ({"model": lambda x: [0.5, 0.5]}, "For 500 rows"),
+        ({"model": lambda x: [0.5, 0.5]}, "For 900 rows"),
         ({"model": lambda x: np.full((len(x), 4), 0.25)}, "Pass classes="),
         ({"model": {}}, "must be a function"),
-        ({"model_factory": Ridge}, "is a regressor"),
         ({"model_factory": RandomForestClassifier}, r"\['job'\] hold text"),
         ({"model_factory": lambda: torch.nn.Linear(5, 2), "unseen": TABLE}, "encoded as in training"),
-        ({"epochs": 3}, "are for networks"),
+        ({"epochs": 3}, "epochs would play no part"),
         ({"unseen": (TABLE[600:].drop(columns="age"), Y[600:])}, r"the columns \['age'\]"),
         ({"unseen": (sparse.eye(300), Y[600:])}, "sparse matrix"),
     ],

@@ -13,10 +13,10 @@ from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset, Wei
 import ulib
 from ulib.behavior import read_signals
 from ulib.data import Dataset
-from ulib.data.user_data import examples
+from ulib.data.user_data import read_part
 from ulib.fleet import Fleet, Loader, Recipe, Shadow
 from ulib.fleet.outputs import Logits, margin
-from ulib.tasks.classifier import AdamRecipe
+from ulib.tasks.tensors import AdamRecipe
 from ulib.unlearning import catalogue, method
 
 X = torch.randn(200, 6, generator=torch.Generator().manual_seed(0))
@@ -214,7 +214,7 @@ def test_a_library_can_rebuild_the_loader():
     ],
 )
 def test_a_loader_stands_for_the_examples_that_it_yields(options, rows):
-    assert torch.equal(examples(DataLoader(TensorDataset(X, Y), **options), "forget")[0], X[rows])
+    assert torch.equal(read_part(DataLoader(TensorDataset(X, Y), **options), "forget")[0], X[rows])
 
 
 class Pair(Net):

@@ -32,7 +32,8 @@ def test_a_new_task_is_audited_with_its_own_pairs():
 
     report = ulib.audit(dict, (X, Y), count, task=Ridge, shadows=12)
     verdicts = report.details["Methods"].set_index("Method")["Verdict"]
-    assert sizes == {((317, 317), (79, 79), (50, 50))}
+    small_request = ((388, 388), (8, 8), (50, 50))
+    assert sizes == {((317, 317), (79, 79), (50, 50)), small_request}
     assert verdicts["count"] == verdicts["Identity"] == "LEAK" != verdicts["Retrain"]
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from ulib.data.user_data import ONE_TENSOR
+from ulib.data.torch_datasets import ONE_TENSOR
 from ulib.errors import UlibError
 from ulib.fleet.outputs import Logits
 from ulib.fleet.weights import copy_model

@@ -61,6 +61,12 @@ def text_columns(rows: Any) -> list[Hashable]:
     return [name for name, dtype in types.items() if pd.api.types.is_string_dtype(dtype)]
 
 
+def as_dictionaries(rows: pd.DataFrame) -> list[dict[Hashable, Any]]:
+    """A gap in the table is a key that the row lacks."""
+    records = rows.to_dict("records")
+    return [{key: cell for key, cell in row.items() if pd.isna(cell) is not True} for row in records]
+
+
 def is_boosted(model: Any) -> bool:
     """Whether it is LightGBM's or XGBoost's. These take text only as categories."""
     return any(kind.__module__.startswith(("lightgbm", "xgboost")) for kind in type(model).__mro__)
@@ -72,8 +78,8 @@ def _table_in_own_form(model: Any, rows: pd.DataFrame) -> Any:
         rows = rows[own_columns(columns, rows)].set_axis(columns, axis="columns")
     if (design := _statsmodels_design(model)) is not None:
         return rows.assign(**{_INTERCEPT: 1.0})[design]
-    if _takes_dictionaries(model):
-        return rows.to_dict("records")
+    if takes_dictionaries(model):
+        return as_dictionaries(rows)
     if columns is None and fitted_width(model) is not None:
         return rows.to_numpy() if all(isinstance(name, str) for name in rows) else rows
     return rows.astype(dict.fromkeys(text_columns(rows), "category")) if is_boosted(model) else rows
@@ -97,6 +103,6 @@ def _is_xgboost_booster(model: Any) -> bool:
     return hasattr(model, "inplace_predict")
 
 
-def _takes_dictionaries(model: Any) -> bool:
-    steps = getattr(model, "steps", None)
+def takes_dictionaries(model: Any) -> bool:
+    steps = getattr(getattr(model, "estimator", model), "steps", None)  # a search holds its pipeline
     return isinstance(steps, list) and type(steps[0][1]).__name__ == "DictVectorizer"

@@ -20,12 +20,13 @@ def _option(text: str, metavar: str | None = None) -> Any:
 def _estimator(name: str) -> Any:
     """What `name` stands for, if that is an estimator or builds one. It then gets a table as it is."""
     from ulib.loading import load_object
-    from ulib.tasks import EstimatorTask, task_for
+    from ulib.tasks import task_for
+    from ulib.tasks.estimator import FitTask
 
     found = load_object(name) if ":" in name else None
     if callable(found) and {"shape", "classes"} & signature(found).parameters.keys():
         return None
-    return found if task_for(found, {}) is EstimatorTask else None
+    return found if issubclass(task_for(found, {}), FitTask) else None
 
 
 @reads_tables

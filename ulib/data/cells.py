@@ -48,7 +48,7 @@ def option(name: str, value: object) -> str:
     return f"--{name.replace('_', '-')} {shown} (in Python, {name}={shown})"
 
 
-class Column:
+class TextColumn:
     """A column's distinct texts, each of which is read once."""
 
     def __init__(self, name: str, cells: Sequence[str], lines: Sequence[int], where: str) -> None:
@@ -73,7 +73,7 @@ class Column:
 
 
 def typed_table(
-    columns: Sequence[Column],
+    columns: Sequence[TextColumn],
     separator: str,
     decimal: str | None,
     date_format: str | None,
@@ -82,7 +82,7 @@ def typed_table(
     shown = {column.marks for column in columns if len(column.marks) == 1 and column.name not in text}
     others_mark = shown.pop() if len(shown) == 1 else None
 
-    def typed(column: Column) -> pd.Series:
+    def typed(column: TextColumn) -> pd.Series:
         if column.name in text:
             return _text(column)
         if not column.present and "none" in map(str.lower, column.values):
@@ -98,7 +98,7 @@ def typed_table(
     return pd.DataFrame({column.name: typed(column) for column in columns})
 
 
-def _mark(column: Column, separator: str, others_mark: str | None) -> str:
+def _mark(column: TextColumn, separator: str, others_mark: str | None) -> str:
     """The decimal mark, of which `1.234` alone says nothing."""
     value = next(filter(TWO_READINGS.fullmatch, column.present), None)
     if value is None or len(column.marks) == 1:
@@ -115,7 +115,7 @@ def _mark(column: Column, separator: str, others_mark: str | None) -> str:
     return mark
 
 
-def _numbers(column: Column, mark: str) -> pd.Series:
+def _numbers(column: TextColumn, mark: str) -> pd.Series:
     if mark not in column.marks:
         odd = next(value for value in column.present if not _NUMBER[mark].fullmatch(value))
         problem = f"is not a number with the decimal mark {mark!r}. {column.as_text}"
@@ -131,14 +131,14 @@ def _numbers(column: Column, mark: str) -> pd.Series:
     return column.spread(numbers)
 
 
-def _holds_codes(column: Column) -> bool:
+def _holds_codes(column: TextColumn) -> bool:
     codes = list(filter(_CODE.fullmatch, column.present)) if all(map(str.isdigit, column.present)) else []
     if codes and column.share(codes) < 0.5:
         _warn(column.about(codes[0], f"looks like a code, so no value is read as a number. {column.as_text}"))
     return bool(codes)
 
 
-def _check_words(column: Column) -> None:
+def _check_words(column: TextColumn) -> None:
     """A few odd cells, or a unit in each, must not quietly turn numbers into categories."""
     words = [value for value in column.present if not is_number(value)]
     if not words:
@@ -156,7 +156,7 @@ def _check_words(column: Column) -> None:
         _warn(column.about(words[0], f"is not a plain number, so no value is read as one. {column.as_text}"))
 
 
-def _dates(column: Column, date_format: str | None) -> pd.Series | None:
+def _dates(column: TextColumn, date_format: str | None) -> pd.Series | None:
     """The column as dates, if it holds dates. Times with an offset become UTC."""
 
     def parsed(layout: str) -> pd.Index:
@@ -192,14 +192,14 @@ def _dates(column: Column, date_format: str | None) -> pd.Series | None:
     return column.spread(readings[0])
 
 
-def _text(column: Column) -> pd.Series:
+def _text(column: TextColumn) -> pd.Series:
     # R writes NA for a missing value, but among two-letter codes it is Namibia or North America.
     among_codes = any(re.fullmatch("[A-Z]{2}", value) for value in column.present if value != "NO")
     missing = [value.lower() in _MISSING or (value == "NA" and not among_codes) for value in column.values]
     return pd.Series(np.where(missing, np.nan, column.values)[column.codes].tolist())
 
 
-def _truths_or_categories(column: Column) -> pd.Series:
+def _truths_or_categories(column: TextColumn) -> pd.Series:
     """Text is never altered, but `Male` beside `male` in a short list of categories is seldom meant."""
     text = _text(column)
     if len(column.present) > 20:

@@ -14,6 +14,8 @@ from ulib.errors import UlibError
 if TYPE_CHECKING:
     import torch  # imported late, since reading a table should not wait for it
 
+    from ulib.data.torch_datasets import Redraws
+
 PADDING = -100  # the label of a position in a text that is not scored
 
 
@@ -24,6 +26,7 @@ class Dataset:
     Labels number `classes` from 0. Images are `[rows, channels, height, width]`; stored as `uint8`, they
     reach a model as floats in [0, 1]. `official_rows` is the size of the full dataset, where known.
     The rows of a `padded` dataset are texts of different lengths, with a label for each token.
+    If the user's dataset has a random transform, `x` is one draw of it, and `redraws` gives others.
     """
 
     name: str
@@ -32,6 +35,7 @@ class Dataset:
     classes: tuple[str, ...] = field(default=(), repr=False)
     official_rows: int | None = None
     padded: bool = False
+    redraws: Redraws | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.y)

@@ -18,9 +18,13 @@ from ulib.errors import UlibError, require
 _KINDS = {
     "AutoModel": "an image model",
     "AutoModelForCausalLM": "a causal language model",
+    "AutoModelForSequenceClassification": "a text classifier",
+    "AutoModelForImageClassification": "an image classifier",
+    "AutoImageProcessor": "an image processor",
     "AutoTokenizer": "a tokenizer",
 }
-_CONSTANTS = re.compile(r"\.(masked_bias|attn\.bias|attention\.bias|inv_freq)$")  # older versions saved these
+# Older versions of transformers saved these among the weights.
+_CONSTANTS = re.compile(r"\.(masked_bias|attn\.bias|attention\.bias|inv_freq|position_ids)$")
 
 
 def model_folder(name: str, revision: str | None = None) -> Path:
@@ -45,8 +49,24 @@ def load_image_model(name: str) -> Any:
 
 def load_language_model(name: str) -> Any:
     model, found = _load_weights("AutoModelForCausalLM", name)
-    unused = [key for key in found["unexpected_keys"] if not _CONSTANTS.search(key)]
-    check_complete(name, found["missing_keys"], unused)
+    check_complete(name, found["missing_keys"], _unused(found))
+    return model
+
+
+def load_image_processor(name: str) -> Any:
+    return _from_pretrained("AutoImageProcessor", name)
+
+
+def load_classifier(kind: str, name: str, classes: int | None = None) -> Any:
+    """A classifier, whole. With `classes` it is a start for training, whose head is new unless it fits."""
+    if classes is None:
+        model, found = _load_weights(kind, name)
+        check_complete(name, found["missing_keys"], _unused(found))
+        return model
+    model, found = _load_weights(kind, name, num_labels=classes)
+    body = f"{model.base_model_prefix}."
+    missing = [key for key in found["missing_keys"] if key.startswith(body) and ".pooler." not in key]
+    check_complete(name, missing, [])
     return model
 
 
@@ -85,7 +105,7 @@ def check_weight_files(name: str, *, adapter: bool = False) -> None:
             ) from error
 
 
-def _load_weights(kind: str, name: str) -> tuple[Any, dict[str, Any]]:
+def _load_weights(kind: str, name: str, **head: Any) -> tuple[Any, dict[str, Any]]:
     """The model as float32, and transformers' account of the weights that it missed or did not use."""
     check_weight_files(name)
     if "quantization_config" in saved_settings(model_folder(name) / "config.json"):
@@ -104,8 +124,10 @@ def _load_weights(kind: str, name: str) -> tuple[Any, dict[str, Any]]:
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # so that they are listed
             **no_kernels,
+            **head,
         )
-    if misshapen := [key for key, *_ in found["mismatched_keys"]]:
+    body = f"{model.base_model_prefix}." if head else ""  # a new head has a shape of its own
+    if misshapen := [key for key, *_ in found["mismatched_keys"] if key.startswith(body)]:
         raise UlibError(
             f"In {name}, {_some(misshapen)} have other shapes than config.json gives them. Save the model "
             "again with `save_pretrained`."
@@ -126,6 +148,10 @@ def check_complete(name: str, missing: Collection[str], unused: Collection[str])
             "it with `save_pretrained`, without wrappers such as torch.compile's, or load it "
             "yourself and give the loaded model."
         )
+
+
+def _unused(found: dict[str, Any]) -> list[str]:
+    return [key for key in found["unexpected_keys"] if not _CONSTANTS.search(key)]
 
 
 def _some(keys: Collection[str]) -> str:

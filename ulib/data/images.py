@@ -74,15 +74,15 @@ def _from_hub(name: str, image: str, label: str, side: int, rows: int) -> Datase
     import pyarrow.parquet as pq
     import torch
 
-    def read(file: Path) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
+    def read(file: Path) -> tuple[np.ndarray, np.ndarray, dict[str, str]]:
         table = pq.read_table(file, columns=[image, label])
         pixels = decode_images(table[image].to_pylist(), file.name)
         if pixels.shape[1:] != (3, side, side):
             raise ValueError(f"images of {pixels.shape[1:]}")
-        return pixels, table[label].to_numpy(), class_names(file, label)
+        return pixels, table[label].to_numpy(), class_names(file, [label])
 
     what = f"a Parquet file of {side}×{side} images with the columns {image!r} and {label!r}"
     pixels, labels, names = zip(*(fetch(source, read, what) for source in _SOURCES[name]), strict=True)
     present, y = np.unique(np.concatenate(labels), return_inverse=True)
-    classes = tuple(names[-1].get(number, str(number)) for number in present)
+    classes = tuple(names[-1].get(number, number) for number in map(str, present))
     return Dataset(name, torch.from_numpy(np.concatenate(pixels)), torch.from_numpy(y), classes, rows)

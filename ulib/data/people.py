@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ulib.data.labelled_tables import as_frame
 from ulib.data.tables import find_column, read_table
 from ulib.data.texts import is_texts, text_rows
 from ulib.errors import UlibError, check_whole
@@ -28,8 +29,7 @@ def take_group(parts: Mapping[str, Any], group: Any, *, texts: bool = False) -> 
         elif file:
             part = read_table(part)
         paired = isinstance(part, tuple | list) and len(part) == 2
-        table = part[0] if paired else part
-        if not isinstance(table := table.to_pandas() if hasattr(table, "to_pandas") else table, pd.DataFrame):
+        if (table := as_frame(part[0] if paired else part)) is None:
             raise UlibError(
                 f"group={group!r} names a column, and {name} is not a table. Pass a DataFrame, or give group "
                 "as an array with a name for each row."

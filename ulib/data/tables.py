@@ -7,14 +7,13 @@ import re
 import unicodedata
 import warnings
 import zipfile
-from collections import Counter
 from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
 
-from ulib.data.cells import TWO_READINGS, Column, option, typed_table
+from ulib.data.cells import TWO_READINGS, TextColumn, option, typed_table
 from ulib.data.layout import Rows, header_and_body
 from ulib.errors import UlibError, unknown
 from ulib.files import read_text
@@ -83,7 +82,7 @@ def read_table(
             name: ["" if cell in missing else cell for cell in cells] for name, cells in columns.items()
         }
     lines, text = list(body), set(columns) if "*" in text else {find_column(columns, name) for name in text}
-    named = [Column(name, cells, lines, where) for name, cells in columns.items()]
+    named = [TextColumn(name, cells, lines, where) for name, cells in columns.items()]
     return typed_table(named, between, decimal, date_format, text)
 
 
@@ -128,10 +127,12 @@ def _read_parquet(file: Path) -> pd.DataFrame:
     kinds = {pa.types.is_decimal: "float64", pa.types.is_date: "datetime64[us]"}
     casts = {field.name: kind for field in stored.schema for test, kind in kinds.items() if test(field.type)}
     table = table.astype(casts).rename(columns=lambda name: _tidy(str(name)))
-    _check_names(list(table), file.name)
+    repeated = table.columns.duplicated()
+    for name, copy in table.loc[:, repeated].items():
+        _check_same(name, copy.equals(table[name].iloc[:, 0]), file.name)
     if table.empty:
         raise UlibError(f"{file.name} has no rows of data.")
-    return table
+    return table.loc[:, ~repeated]
 
 
 def _text_rows(file: Path, encoding: str | None, separator: str | None) -> tuple[Rows, str]:
@@ -224,19 +225,24 @@ def _columns(names: list[str], top: int, body: Rows, where: str, separator: str)
                 f"{where} {line}: {len(row)} values, but line {top} names {width} columns. "
                 "Give every row one value a column, and quote any value that holds the separator."
             )
-    _check_names(list(filter(None, names)), f"{where} {top}")
-    columns = {}
+    columns: dict[str, list[str]] = {}
     for position, name in enumerate(names):
         cells = [row[position] if position < len(row) else "" for row in body.values()]
         row_numbers = position == 0 and all(map(str.isdigit, cells))  # as pandas and R write them
-        if name:
+        if name in columns:
+            _check_same(name, cells == columns[name], f"{where} {top}")
+        elif name:
             columns[name] = cells
         elif any(cells) and not row_numbers:
             raise UlibError(f"{where} {top}: column {position + 1} has values but no name. Name it.")
     return columns
 
 
-def _check_names(names: list[str], where: str) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise UlibError(f"{where}: {count} columns are called {name!r}. Give each a name of its own.")
+def _check_same(name: str, same_values: bool, where: str) -> None:
+    """A joined export often lists a column twice. That is harmless only if both copies agree."""
+    if not same_values:
+        raise UlibError(
+            f"{where}: several columns are called {name!r}, and their values differ. Give each a name of "
+            "its own."
+        )
+    warnings.warn(f"{where}: the column {name!r} is there twice, and one copy is read.", stacklevel=4)

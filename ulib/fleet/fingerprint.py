@@ -113,6 +113,7 @@ class _Walk:
             self.note(item)
         elif isinstance(item, Dataset):
             self.note(item.sha256, len(item.classes))
+            self.add(item.redraws)
         elif isinstance(item, torch.Tensor):
             self.note(item.dtype, tuple(item.shape), item.requires_grad)
             self.digest.update(item.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)

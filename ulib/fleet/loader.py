@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from ulib.data.dataset import Dataset, as_inputs, text_lengths
+from ulib.data.randomness import seeded
+from ulib.data.torch_datasets import Redraws
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +30,7 @@ class Loader:
     shuffle: bool = True
     augment: bool = False
     padded: bool = False  # each batch of texts is then only as wide as its longest
+    redraws: Redraws | None = None  # the user's random transform
 
     @classmethod
     def over(
@@ -43,7 +46,10 @@ class Loader:
         """A loader of these rows of `data`; for a stack, one line of rows and one seed for each model."""
         index = torch.as_tensor(np.array(rows, dtype=np.int64, ndmin=2), device=data.x.device)
         generators = [np.random.default_rng(one) for one in np.atleast_1d(seed)]
-        return cls(data.x, index, data.y[index], generators, batch_size, shuffle, augment, data.padded)
+        redraws = data.redraws if shuffle else None
+        return cls(
+            data.x, index, data.y[index], generators, batch_size, shuffle, augment, data.padded, redraws
+        )
 
     @property
     def models(self) -> int:
@@ -52,10 +58,11 @@ class Loader:
 
     @cached_property
     def dataset(self) -> "_Examples":
-        """The examples as a PyTorch dataset, without augmentation, on the CPU as a `DataLoader` expects."""
+        """The examples as a PyTorch dataset, without `augment`, on the CPU as a `DataLoader` expects."""
+        rows = self.rows[0].tolist()
         if self.x.is_cpu:
-            return _Examples(self.x, self.rows[0].tolist(), self.labels[0])
-        return _Examples(self.x[self.rows[0]].cpu(), range(self.rows.shape[1]), self.labels[0].cpu())
+            return _Examples(self.x, rows, rows, self.labels[0], self.redraws)
+        return _Examples(self.x[rows].cpu(), range(len(rows)), rows, self.labels[0].cpu(), self.redraws)
 
     def __getattr__(self, name: str) -> Any:
         """What else a `DataLoader` has, for libraries that rebuild the one they are given, as Opacus does."""
@@ -75,6 +82,7 @@ class Loader:
         batches = (part.tensor_split(len(self), 1) for part in (rows, labels, moves))
         for row, label, move in zip(*batches, strict=True):
             x = self.x.index_select(0, row.flatten())
+            x = self._redrawn(row, x)
             x = _shift_and_flip(x, move.flatten()) if self.augment else x
             y = label.flatten(0, 1)
             if self.padded:
@@ -92,7 +100,7 @@ class Loader:
 
     def in_order(self) -> "Loader":
         """The same examples, unshuffled and without augmentation."""
-        return replace(self, shuffle=False, augment=False)
+        return replace(self, shuffle=False, augment=False, redraws=None)
 
     def first_inputs(self) -> Tensor:
         """Two inputs for each model, to try it on. No random number is drawn."""
@@ -117,6 +125,16 @@ class Loader:
         draws = np.stack([rng.integers(below, size=self.rows.shape[1]) for rng in self.generators])
         return _sent(draws, self.rows.device)
 
+    def _redrawn(self, rows: Tensor, stored: Tensor) -> Tensor:
+        """Each model seeds its own draws, so they are the same whichever models share its stack."""
+        if self.redraws is None:
+            return stored
+        drawn = []
+        for own, x, rng in zip(rows.tolist(), stored.chunk(self.models), self.generators, strict=True):
+            with seeded(int(rng.integers(2**32))):
+                drawn.append(self.redraws(own, x))
+        return torch.cat(drawn)
+
     def _shuffled(self) -> tuple[Tensor, Tensor]:
         orders = np.stack([rng.permutation(self.rows.shape[1]) for rng in self.generators])
         order = _sent(orders, self.rows.device)
@@ -130,15 +148,22 @@ def _sent(array: np.ndarray, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
+@dataclass(eq=False, repr=False)
 class _Examples(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
-    def __init__(self, x: Tensor, rows: Sequence[int], labels: Tensor) -> None:
-        self._x, self._rows, self._labels = x, rows, labels
+    _x: Tensor
+    _places: Sequence[int]  # of each example, in `_x`
+    _rows: Sequence[int]  # and in the whole dataset
+    _labels: Tensor
+    _redraws: Redraws | None
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def __getitem__(self, position: int) -> tuple[Tensor, Tensor]:
-        return as_inputs(self._x[self._rows[position]].clone()), self._labels[position].clone()
+        x = self._x[self._places[position]].clone()
+        if self._redraws is not None:
+            x = self._redraws([self._rows[position]], x[None])[0]
+        return as_inputs(x), self._labels[position].clone()
 
 
 _SHIFTS = 9  # up to four pixels each way

@@ -67,7 +67,7 @@ class NetworkTrainer:
         settings = self.batch_size, self.augment, device.type, compute.bfloat16
         parts = type(self), self.data, model, self.train, *settings
         rehearsal = None
-        if not _all_ours(model, self.train):
+        if self.data.redraws or not _all_ours(model, self.train):
             classes = len(self.data.classes) if self.data.y.ndim == 1 else 0
             rows = sample(self.data, validation, int(np.clip(classes, 64, 256)))
             rehearsal = Rehearsal(_rehearse, rows, sum(weight.numel() for weight in model.parameters()))
@@ -133,7 +133,8 @@ class NetworkTrainer:
         read = partial(from_outputs, query.read) if query.read else self.read_batch
         model = model.to(self.device)
         batches = self.examples([query.rows] * models, [0] * models, training=False)
-        if self.data.y.ndim == 1 and query.read in (None, read_classifier, read_posteriors):
+        classifies = self.data.y.ndim == 1 and not self.data.y.is_floating_point()
+        if classifies and query.read in (None, read_classifier, read_posteriors):
             model = Logits(model, batches.first_inputs())
         model.eval()
         answers = [read(model, x, y) for x, y in batches]

@@ -1,36 +1,10 @@
 """Seeds that depend on what is computed, never on where or in which order."""
 
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
-import torch
+
+from ulib.data.randomness import seeded as seeded
 
 
 def derive_seed(*path: int) -> int:
     """An independent seed for each `path`, such as `(study seed, model index)`."""
     return int(np.random.SeedSequence([len(path), *path]).generate_state(1, np.uint64)[0] >> np.uint64(1))
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators, which users' code draws from, and put them back afterwards."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-    mps_state = torch.mps.get_rng_state() if torch.backends.mps.is_available() else None
-    cuda = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    with torch.random.fork_rng(devices=cuda):
-        random.seed(seed)
-        np.random.seed(seed % 2**32)  # noqa: NPY002
-        torch.default_generator.manual_seed(seed)
-        if cuda:
-            torch.cuda.manual_seed(seed)
-        if mps_state is not None:
-            torch.mps.manual_seed(seed)
-        try:
-            yield
-        finally:
-            if mps_state is not None:
-                torch.mps.set_rng_state(mps_state)
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)  # noqa: NPY002

@@ -13,11 +13,16 @@ from ulib.data.dataset import Dataset
 from ulib.data.people import people_of, take_group
 from ulib.data.texts import is_texts
 from ulib.errors import UlibError
+from ulib.fleet.models.classifiers import is_named, is_pipeline
 from ulib.fleet.seeds import seeded
 from ulib.tasks.classifier import ClassifierTask
-from ulib.tasks.estimator import EstimatorTask, is_estimator
+from ulib.tasks.estimator import EstimatorTask
+from ulib.tasks.recognise import estimator_regresses, hub_task, network_regresses
+from ulib.tasks.regressor import NetworkRegressorTask, RegressorTask
 from ulib.tasks.task import Task
 from ulib.tasks.text import TextTask
+from ulib.tasks.text_classifier import TextClassifierTask
+from ulib.tasks.unfitted import is_estimator
 
 __all__ = ["Task"]
 
@@ -42,7 +47,7 @@ def make_task(
     given = {name: value for name, value in keywords.items() if value is not None and value is not False}
     if unused := sorted(given.keys() - {field.name for field in fields(kind.option_type)}):
         raise UlibError(f"{' and '.join(unused)} would play no part in auditing {kind.kind}. Leave that out.")
-    parts, group = take_group(parts, group, texts=issubclass(kind, TextTask))
+    parts, group = take_group(parts, group, texts=issubclass(kind, TextTask | TextClassifierTask))
     task = kind(factory, parts, kind.option_type(**given))
     if group is not None:
         task.people = people_of(group, dict(zip(parts, task.sizes, strict=True)))
@@ -51,9 +56,11 @@ def make_task(
             "Each person is forgotten whole, and counts once in every interval."
         )
     elif (repeats := len(task.data) - len(task.data.distinct)) >= max(len(task.data) / 20, 10):
+        apart = f" but for the columns {task.numbering}" if task.numbering else ""
         task.notes.append(
-            f"{repeats:,} of {len(task.data):,} rows repeat another, and only one copy of each is audited. "
-            "If people have several rows, name them with group=, or the intervals will be too narrow."
+            f"{repeats:,} of {len(task.data):,} rows repeat another{apart}, and only one copy of each is "
+            "audited. If people have several rows, name them with group=, or the intervals will be too "
+            "narrow."
         )
         warnings.warn(task.notes[-1], stacklevel=3)
     return task
@@ -62,19 +69,24 @@ def make_task(
 def task_for(factory: Any, parts: Mapping[str, Any]) -> type[Task]:
     """The built-in task that suits a model and its data."""
     with seeded(0):
-        model = factory() if callable(factory) and not isinstance(factory, nn.Module) else factory
+        is_model = isinstance(factory, nn.Module) or is_pipeline(factory)
+        model = factory() if callable(factory) and not is_model else factory
+    if classifier := hub_task(model, parts):
+        return classifier
     if reads_text(model, parts):
         return TextTask
     if is_estimator(model):
-        return EstimatorTask
+        return RegressorTask if estimator_regresses(model) else EstimatorTask
+    if network_regresses(model, parts):
+        return NetworkRegressorTask
     passages = any(isinstance(one, Dataset) and one.y.ndim > 1 for one in parts.values())
     return TextTask if passages else ClassifierTask
 
 
 def reads_text(model: Any, parts: Mapping[str, Any]) -> bool:
     """Whether the data are texts for a language model. Of a file, only the model can tell."""
-    named = isinstance(model, str | os.PathLike) and "://" not in os.fspath(model)
-    if not (named or isinstance(model, nn.Module)):
+    named = is_named(model)
+    if not (named or isinstance(model, nn.Module)) or hub_task(model, parts):
         return False
     generates = named or getattr(model, "can_generate", bool)()
     return any(is_texts(one) or (generates and isinstance(one, str | os.PathLike)) for one in parts.values())

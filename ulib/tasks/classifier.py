@@ -1,14 +1,12 @@
 """PyTorch classifiers."""
 
-import copy
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -16,41 +14,29 @@ from torch.nn.functional import cross_entropy
 from ulib.black_box import BlackBox
 from ulib.data.dataset import Dataset, as_inputs
 from ulib.data.images import load_images
-from ulib.data.user_data import ONE_TENSOR, as_dataset, examples
+from ulib.data.torch_datasets import ONE_TENSOR
+from ulib.data.user_data import as_dataset, as_labels
 from ulib.errors import UlibError, unknown
-from ulib.fleet import Loader, Readings, Recipe
+from ulib.fleet import Readings
 from ulib.fleet.fleet import Rows
-from ulib.fleet.jobs import Train
-from ulib.fleet.networks import NetworkTrainer, ReadBatch, from_outputs, read_logits
+from ulib.fleet.networks import ReadBatch, from_outputs, read_logits
 from ulib.fleet.outputs import Logits, read_posteriors
-from ulib.fleet.training import adam, descend, warm_cosine
 from ulib.report import mean_interval
 from ulib.tasks.answers import read_probabilities
-from ulib.tasks.network import NetworkOptions, NetworkTask
+from ulib.tasks.tensors import TensorOptions, TensorTask
 from ulib.tasks.views import Views, output_shape
 from ulib.unlearning.catalogue import CLASSIFIER
 
-_STEPS = 600
-_SMALL = 500_000  # parameters
 _STARTS, _START_ROWS = 6, 512
 _MOST_CLASSES_KEPT = 200  # beyond this, every model's posteriors would fill the memory
 
 
 @dataclass(frozen=True, kw_only=True)
-class AdamRecipe(Recipe):
-    """Adam, which unlike SGD trains most models at one rate, however their inputs are scaled."""
-
-    def __call__(self, model: nn.Module, loader: Loader) -> nn.Module:
-        return descend(model, adam(model, self.lr), loader, epochs=self.epochs, rate=warm_cosine)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ClassifierOptions(NetworkOptions):
-    augment: bool = False
+class ClassifierOptions(TensorOptions):
     classes: Sequence[Any] | None = None
 
 
-class ClassifierTask(NetworkTask):
+class ClassifierTask(TensorTask):
     """An `nn.Module` that gives a logit for each class. The signal is the true class's log-odds."""
 
     signal = "logit"
@@ -58,14 +44,6 @@ class ClassifierTask(NetworkTask):
     methods = CLASSIFIER
     option_type = ClassifierOptions
     options: ClassifierOptions
-
-    def default_training(self, rows: int) -> tuple[Train, str]:
-        batches = -(-rows // max(self.options.batch_size, 1))
-        small = sum(weight.numel() for weight in self.build().parameters()) <= _SMALL
-        epochs = min(max(round(_STEPS / batches), 10), 100)
-        usual: dict[str, Any] = {"epochs": epochs, "lr": 1e-2 if small else 1e-3}
-        recipe = AdamRecipe(**usual | self._given(), weight_decay=0)
-        return recipe, f"Adam at {recipe.lr:g} with cosine decay, for {recipe.epochs} epochs"
 
     def read_batch(self) -> ReadBatch:
         keeps_probs = len(self.data.classes) <= _MOST_CLASSES_KEPT
@@ -81,23 +59,12 @@ class ClassifierTask(NetworkTask):
         if isinstance(model, nn.Module):
             readings = super().read_model(model, rows, viewed=viewed, retained=retained, device=device)
         else:
-            answers = BlackBox(model).probabilities(self.data.inputs(rows).cpu().numpy(), self.data.classes)
+            answers = BlackBox(model).probabilities(self._for_black_box(rows), self.data.classes)
             readings = Readings.of(read_probabilities(answers, self.data.y[rows]))
         miscounted = readings.probs is not None and readings.probs.shape[2] != classes
         if miscounted or not np.isfinite(readings.signal).all():
             raise UlibError(f"The model must give {classes} finite logits, as model_factory's models do.")
         return readings
-
-    def examples(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        return self.data.x[rows], self.data.y[rows]
-
-    def _holding(self, x: Tensor, y: Tensor) -> Self:
-        task = copy.copy(self)
-        task.data = replace(self.data, x=x, y=y)
-        return task
-
-    def _trainer(self, rows: int, device: str) -> NetworkTrainer:
-        return replace(super()._trainer(rows, device), augment=self.options.augment)
 
     def _doubt_about_start(self, rows: np.ndarray, device: str) -> str | None:
         """Pretrained weights with a little noise differ between seeds, but they are right too often."""
@@ -121,21 +88,10 @@ class ClassifierTask(NetworkTask):
 
     def _join(self, parts: Mapping[str, Any]) -> tuple[Dataset, list[int]]:
         """The parts as one dataset that suits the model, with labels that index its outputs."""
-        if len(parts) > 1 and any(isinstance(one, pd.DataFrame) for one in parts.values()):
-            raise UlibError(
-                "A trained network needs its inputs encoded as in training. Give each part as (x, y)."
-            )
-        parts = {
-            name: load_images(os.fspath(one)) if isinstance(one, str | os.PathLike) else one
-            for name, one in parts.items()
-        }
-        inputs, labels = zip(*(examples(one, name) for name, one in parts.items()), strict=True)
-        if len({(x.shape[1:], x.dtype == torch.uint8) for x in inputs}) > 1:
-            found = ", ".join(
-                f"{name} {list(x.shape[1:])} {x.dtype}" for name, x in zip(parts, inputs, strict=True)
-            )
-            raise UlibError(f"The inputs must have one shape and type, and have: {found}.")
-        x = self._suited(torch.cat(inputs) if len(parts) > 1 else inputs[0])
+        if len(parts) == 1:
+            parts = {name: _loaded(one) for name, one in parts.items()}
+        x, targets, redraws = self._joined(_with_one_numbering(parts))
+        labels = [as_labels(one, name) for name, one in zip(parts, targets, strict=True)]
         given, outputs = np.concatenate(labels), _logits(self.build(), x[:2]).shape[1]
         if self.options.classes is not None:
             numbers = {str(name): number for number, name in enumerate(self.options.classes)}
@@ -157,31 +113,28 @@ class ClassifierTask(NetworkTask):
                 f"The data has {len(data.classes)} classes, and the model {outputs} outputs. Give it one for "
                 "each."
             )
-        return data, [len(part) for part in labels]
+        return replace(data, redraws=redraws), [len(part) for part in labels]
 
-    def _suited(self, x: Tensor) -> Tensor:
-        """`x` in the type that the model takes, for which any lazy layers are then sized."""
-        model = self.build_distinct()
-        dtype = next((weight.dtype for weight in model.parameters()), torch.float32)
-        embeds = any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in model.modules())
-        if embeds and not x.is_floating_point():
-            x = x.long()
-        elif not (x.dtype == torch.uint8 and dtype == torch.float32):
-            x = as_inputs(x).to(dtype)
-        if any(nn.parameter.is_lazy(tensor) for tensor in (*model.parameters(), *model.buffers())):
-            self.factory = partial(_run_once, self.factory, torch.zeros_like(as_inputs(x[:2])))
-        return x
+
+def _loaded(data: Any) -> Any:
+    """A named dataset, or a file with any names of its classes. An `.npz` may hold codes, so it waits."""
+    is_named = isinstance(data, str | os.PathLike) and not os.fspath(data).lower().endswith(".npz")
+    return load_images(os.fspath(data)) if is_named else data
+
+
+def _with_one_numbering(parts: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Datasets that were loaded apart number their classes differently if one of them lacks a class."""
+    datasets = {name: one for name, one in parts.items() if isinstance(one, Dataset)}
+    if len({one.classes for one in datasets.values()}) < 2:
+        return parts
+    return {
+        **parts,
+        **{name: (one.x, np.array(one.classes)[one.y.numpy()]) for name, one in datasets.items()},
+    }
 
 
 def _loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
     return cross_entropy(model(x), y)
-
-
-def _run_once(factory: Callable[[], nn.Module], x: Tensor) -> nn.Module:
-    model = factory()
-    with torch.no_grad():
-        model.eval()(x)
-    return model.train()
 
 
 @torch.no_grad()

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 
 from ulib.data.dataset import Dataset
+from ulib.data.labelled_tables import row_number_columns
 from ulib.errors import UlibError
 from ulib.fleet import Compute, Fleet, Method, Readings, derive_seed
 from ulib.fleet.caching import Reuse
@@ -51,6 +52,7 @@ class Task:
         data: Every example, numbered as the audit refers to them.
         people: Whose each example is, if the audit was given `group`.
         left_out: Rows that cannot be audited, such as empty texts.
+        numbering: The columns that only number the rows. Rows that differ in no other are repeats.
     """
 
     signal = "score"
@@ -65,6 +67,7 @@ class Task:
         self.reuse = Reuse()
         self.people: np.ndarray | None = None
         self.left_out: np.ndarray = np.zeros(0, int)
+        self.numbering: list[Any] = []
         self.data, self.sizes = self._join(parts)
 
     # What a kind of model defines.
@@ -219,6 +222,7 @@ class Task:
                 f"Only some of {', '.join(parts)} have the columns {[*odd]}. Give all the same ones."
             )
         self._x, self._y = _stacked(*pairs)
+        self.numbering = row_number_columns(*(_as_table(x) for x, _ in pairs))
         categorical = self._y.ndim == 1 and self._y.dtype.kind != "f"
         self._labels = np.unique(self._y) if categorical else np.array([])
         return self._hashed(), [len(y) for _, y in pairs]
@@ -230,16 +234,24 @@ class Task:
         task.data = task._hashed()
         return task
 
+    def _content(self) -> pd.DataFrame:
+        """The inputs as a table, in which two copies of a record are equal. So it has no row numbers."""
+        table = _as_table(self._x).drop(columns=self.numbering)
+        return table.astype({name: str for name, dtype in table.dtypes.items() if dtype.name == "object"})
+
     def _hashed(self) -> Dataset:
         """The examples as a `Dataset`, in which each input stands as its hash, and each class as a number."""
-        x, y = self._x, self._y
-        table = x if isinstance(x, pd.DataFrame) else pd.DataFrame(x.reshape(len(y), -1))
-        hashes = pd.util.hash_pandas_object(table, index=False).to_numpy().astype(np.int64)
+        y = self._y
+        hashes = pd.util.hash_pandas_object(self._content(), index=False).to_numpy().astype(np.int64)
         numbers = pd.Index(self._labels).get_indexer(y) if len(self._labels) else np.zeros(len(y), np.int64)
         if (numbers < 0).any():
             raise UlibError(f"The label {y[numbers.argmin()]!r} is none of the data's classes.")
         classes = tuple(map(str, self._labels))
         return Dataset("data", torch.tensor(hashes)[:, None], torch.tensor(numbers), classes)
+
+
+def _as_table(x: Any) -> pd.DataFrame:
+    return x if isinstance(x, pd.DataFrame) else pd.DataFrame(np.reshape(x, (len(x), -1)))
 
 
 def _stacked(*pairs: Pair) -> Pair:

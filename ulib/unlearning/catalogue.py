@@ -1,6 +1,7 @@
 """The built-in methods by name, where to search for their settings, and defaults for the small models."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,8 @@ from ulib.fleet.networks import NetworkTrainer
 from ulib.loading import load_object
 from ulib.unlearning import baselines, distillation, saliency, sisa, text
 
+# What people call each of a method's four arguments, in order.
+_ARGUMENT_NAMES = ("model|^net", "retain", "forget", "^val")
 _SGD, _ADAM, _EPOCHS = (1e-3, 0.3), (1e-5, 3e-2), (1, 4)
 _SCRUB = {
     "lr": (1e-3, 0.05),
@@ -178,6 +181,7 @@ def look_up(unlearn: str | Callable[..., Any] | Method, built_in: Mapping[str, M
 def checked(method: Method) -> Method:
     try:
         signature = inspect.signature(method.function)
+        _check_order(method.name, [*signature.parameters][:4])
         supplied = {"context": None} if "context" in signature.parameters else {}
         signature.bind(
             "model", "retain", "forget", "validation", **{**method.search, **method.settings, **supplied}
@@ -188,3 +192,15 @@ def checked(method: Method) -> Method:
             f"{method.name} cannot be called as f(model, retain, forget, validation{names}): {error}."
         ) from None
     return method
+
+
+def _check_order(name: str, parameters: list[str]) -> None:
+    """A function with four arguments in another order can be called, but would not be the user's method."""
+    for position, parameter in enumerate(parameters):
+        suits = [bool(re.search(pattern, parameter.lower())) for pattern in _ARGUMENT_NAMES]
+        if (any(suits) and not suits[position]) or parameter == "criterion":
+            raise UlibError(
+                f"{name} takes ({', '.join(parameters)}), and an audit calls f(model, retain, forget, "
+                "validation). Wrap it in a function of that form. The manual's page 'Audit a published "
+                "method' (book/manual/published_methods.md) shows how for f(loaders, model, criterion, args)."
+            )

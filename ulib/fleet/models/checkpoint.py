@@ -154,16 +154,16 @@ def tokenizer_of(source: Checkpoint, given: Any = None) -> Any:
     own = source if isinstance(source, str | os.PathLike) else getattr(source, "name_or_path", "")
     name = os.fspath(given or own)
     # Without a tokenizer's files, transformers would make up an empty one.
-    if name and _has_tokenizer(name):
+    if name and has_tokenizer(name):
         return load_tokenizer(name)
-    if name and (base := _base_of(name)) and _has_tokenizer(base):
+    if name and (base := _base_of(name)) and has_tokenizer(base):
         return load_tokenizer(base)
     raise UlibError(
         f"{name or 'The model'} comes with no tokenizer. Give its folder or hub name as `tokenizer`."
     )
 
 
-def _has_tokenizer(name: str) -> bool:
+def has_tokenizer(name: str) -> bool:
     return any(re.match("tokenizer|vocab", file.name) for file in model_folder(name).iterdir())
 
 

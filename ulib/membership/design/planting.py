@@ -36,7 +36,7 @@ def plant_canaries(
     """Add `count` made-up people to the data. Where no generator fits it, `mislabel` real rows instead."""
     if count == 0:
         return _nobody(task)
-    if task.data.y.ndim > 1:  # texts, whose tokens the task draws at random
+    if task.signal == "log_prob":  # texts, whose tokens the task draws at random
         return _in_place(task, split, retained, _count(count, _MADE_UP_SHARE, split, most_rows), seed)
     sample = retained[:_SAMPLE_ROWS]
     x, y = task.examples(sample)

@@ -180,7 +180,7 @@ class Observations:
         """Where even the originals have no skill on test rows, damage shows on rows that were retained."""
         original = self.readings(ORIGINALS)
         is_text = self.design.task.signal == "log_prob"
-        if original.probs is None and not is_text:
+        if original.probs is None and not is_text and "explained" not in original.scores:
             return []
         rows = self.test
         if not is_text and not self._skill(original, rows) >= _LEAST_SKILL:
@@ -194,6 +194,8 @@ class Observations:
         ]
 
     def _skill(self, readings: Readings, rows: slice) -> float:
+        if "explained" in readings.scores:  # a regressor's R²
+            return float(readings.scores["explained"][:, rows].mean())
         if readings.probs is None:
             return text_skill(readings.signal[:, rows])
         labels = self.design.task.data.y[self._rows[rows]].numpy()

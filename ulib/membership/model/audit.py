@@ -14,6 +14,7 @@ from ulib.data.dataset import Dataset
 from ulib.errors import UlibError, check_whole
 from ulib.fleet import Compute
 from ulib.fleet.jobs import Train
+from ulib.fleet.models.classifiers import classifier_kind, is_named, opened
 from ulib.fleet.weights import copy_model
 from ulib.membership.evidence.roles import OUT
 from ulib.membership.model.attacks import Attacks
@@ -23,7 +24,7 @@ from ulib.membership.model.rules import judge
 from ulib.membership.rules.limits import Limits
 from ulib.report import Report, subject_of
 from ulib.tasks import Task, TextTask, make_task, reads_text
-from ulib.tasks.estimator import is_estimator
+from ulib.tasks.unfitted import is_estimator
 
 _REFERENCES, _FEWEST_REFERENCES = 16, 4
 
@@ -205,6 +206,8 @@ def _factory_like(model: Any, references: Sequence[Any], to_train: int, task: ty
             "Give model_factory, so that reference models can be trained, or references=[...], a list of "
             "models that never saw forget or unseen."
         )
+    if kind := classifier_kind(model):
+        return opened(model, kind) if is_named(model) else model
     # A function or a URL says nothing of its inputs. Among only those, any estimator keeps them as given.
     telling = (one for one in (model, *references) if isinstance(one, torch.nn.Module) or is_estimator(one))
     return partial(_copy, model if task else next(telling, DummyClassifier()))

@@ -274,6 +274,11 @@ def _damage_rules(attacks: Attacks) -> list[Rule]:
             return float(np.mean(skills))
 
         rules.append(skill_rule(skill([model]), {name: skill(peers[name]) for name in peers}, remedy))
+    elif "explained" in model.scores:  # a regressor's R²
+        explained = {
+            name: np.mean([one.scores["explained"][unseen] for one in peers[name]]) for name in peers
+        }
+        rules.append(skill_rule(model.scores["explained"][unseen].mean(), explained, remedy))
     return rules
 
 

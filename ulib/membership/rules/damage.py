@@ -60,7 +60,7 @@ def skill_rule(
         f"at least half the skill of {name}",
         measured,
         not damaged,
-        f"The model is damaged: the skill of its probabilities is {measured}.",
-        asks="Do the model's probabilities still tell inputs apart?",
+        f"The model is damaged: the skill of its answers is {measured}.",
+        asks="Do the model's answers still tell inputs apart?",
         remedy=remedy,
     )
