@@ -126,3 +126,9 @@ def test_using_an_optimiser_does_not_change_its_class(order):
     others = make(0.9)
     others[0]([nn.Parameter(torch.ones(1))])
     assert fingerprint(others) != before
+
+
+def test_one_object_that_cannot_be_hashed_spoils_no_other_key():
+    before = fingerprint(fingerprint)
+    assert not fingerprint(threading.Lock()).durable
+    assert before.durable and fingerprint(fingerprint) == before

@@ -109,6 +109,8 @@ class _Walk:
         if isinstance(item, Fingerprint):
             self.note(item.digest)
             self.durable &= item.durable
+        elif item is _kept_alive:  # reached from any code that calls `fingerprint`, and no part of its work
+            pass
         elif isinstance(item, _PLAIN):
             self.note(item)
         elif isinstance(item, Dataset):
