@@ -87,7 +87,7 @@ def test_the_table_gives_a_ratio_only_for_equal_outputs(scripted, monkeypatch, n
     make, _ = scripted
     monkeypatch.setitem(suite.WORKLOADS, name, lambda bench: make(error, 300 if name == "attack" else 5))
     report = suite.benchmark(only=[name])
-    assert markdown(report).splitlines()[2] == f"| {name} | 1.00 | 40.0 | {cells} |"
+    assert " ".join(markdown(report).splitlines()[2].split()) == f"| {name} | 1.00 | 40.0 | {cells} |"
     speedup = report.table.set_index("metric").loc["speedup"]
     assert speedup["status"] == ("undefined" if error else "ok")
     assert [text.get_text() for text in report.plot().axes[0].texts] == ["outputs differ"] * 3 * bool(error)
@@ -145,7 +145,7 @@ def test_the_command_says_what_stood_in_and_draws_the_scaling(monkeypatch, tmp_p
     arguments = ["bench", "--only", "cnn_fleet,scaling", "--rounds", "1", "--out", str(tmp_path)]
     result = CliRunner().invoke(app, arguments)
     assert result.exit_code == 0, result.output
-    for text in ("| cnn_fleet |", "stood in for CIFAR-10", "Measured on", "is in no ratio", "100 GFLOP/s"):
+    for text in ("| cnn_fleet ", "stood in for CIFAR-10", "Measured on", "is in no ratio", "100 GFLOP/s"):
         assert text in result.stdout
     saved = json.loads((tmp_path / "results.json").read_text())
     assert list(saved["provenance"]["data"]) == ["enlarged_digits"]

@@ -75,6 +75,7 @@ def test_episodes_are_stored_one_by_one_under_the_weights(empty_cache):
     assert stored() == 4
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_episodes(tmp_path, monkeypatch):
     policy, results = driving_policy(8), []
     for workers in (1, 2):

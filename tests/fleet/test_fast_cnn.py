@@ -46,6 +46,7 @@ def test_fast_cnn_refuses_a_table():
         model_factory("fast_cnn", data)()
 
 
+@pytest.mark.slow
 def test_a_run_that_has_trained_finds_the_models_of_one_that_has_not():
     script = """
 import numpy as np

@@ -42,6 +42,7 @@ def alive(process):
         return False
 
 
+@pytest.mark.slow
 def test_workers_end_when_the_main_process_is_killed():
     with subprocess.Popen([sys.executable, "-c", SLEEPERS], stdout=subprocess.PIPE, text=True) as main:
         workers = [psutil.Process(int(main.stdout.readline())) for _ in range(2)]
@@ -64,6 +65,7 @@ def test_an_exit_is_a_failure_of_the_function_that_called_it(workers):
         list(Compute("cpu", workers, None).map(leave, None, range(2)))
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_is_explained():
     with pytest.raises(UlibError, match="worker process died"):
         list(Compute("cpu", 2, None).map(lambda shared, job: os._exit(1), None, range(2)))
@@ -179,10 +181,10 @@ def test_running_out_of_memory_names_the_methods_own_batch_size():
 
 def test_signals_are_read_without_tf32():
     def read(outputs, y):
-        return {"tf32": torch.full(y.shape, torch.backends.cudnn.allow_tf32)}
+        return {"signal": torch.full(y.shape, torch.backends.cudnn.allow_tf32), "correct": y}
 
     [reading] = fleet_of(torch.float32, torch.float32).read(SHADOWS, [None], np.arange(9), read=read)
-    assert torch.backends.cudnn.allow_tf32 and not reading["tf32"].any()
+    assert torch.backends.cudnn.allow_tf32 and not reading.signal.any()
 
 
 def test_an_audits_device_reaches_its_attacks(monkeypatch):

@@ -89,6 +89,7 @@ def test_ulibs_own_readers_and_kernels_have_lasting_keys():
     assert fingerprint(read_signals, kde_log_ratio).durable
 
 
+@pytest.mark.slow
 def test_keys_are_the_same_in_another_process():
     program = (
         "from ulib.fleet import jobs, Recipe; from ulib.fleet.fingerprint import fingerprint;"

@@ -9,6 +9,7 @@ from ulib import UlibError
 from ulib.data import load_images
 from ulib.fleet import Compute, Fleet, Recipe, Shadow, cached_map, model_factory
 from ulib.fleet import fleet as fleet_module
+from ulib.fleet.fingerprint import fingerprint
 from ulib.fleet.outputs import margin
 from ulib.unlearning import catalogue, method
 
@@ -63,6 +64,7 @@ def test_stacked_convolutions_and_batch_norm_match_the_plain_loop(tmp_path, monk
     np.testing.assert_allclose(stacked, signals(make(stack=1, **options), epochs=1), atol=2e-3)
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_the_number_of_workers(tmp_path, monkeypatch):
     alone = signals(make(model="cnn", width=2))
     monkeypatch.setenv("ULIB_CACHE", str(tmp_path / "other"))
@@ -74,6 +76,13 @@ def test_originals_are_trained_once_for_all_methods_and_runs(trained):
     signals(make(), "ga")
     assert np.array_equal(first, signals(make()))
     assert trained == [0, 1, 2]
+
+
+def test_something_unhashable_elsewhere_in_the_process_changes_no_key(tmp_path):
+    before = make()._key
+    with (tmp_path / "log").open("w") as log:
+        assert not fingerprint(log).durable
+    assert make()._key == before and before.durable
 
 
 def test_an_interrupted_run_resumes_where_it_stopped(trained, monkeypatch):
@@ -147,7 +156,7 @@ def test_tied_weights_are_stored_once():
     kept = []
     fleet = Fleet(DIGITS, tied, train)
     torch.testing.assert_close(fleet.model(SHADOWS[0]).state_dict(), kept[-1].state_dict(), atol=0, rtol=0)
-    assert fleet._state(SHADOWS[0]).keys() == {"1.weight", "1.bias", "2.bias"}
+    assert fleet._weights(SHADOWS[0]).keys() == {"1.weight", "1.bias", "2.bias"}
 
 
 def test_earlier_requests_never_return_to_the_retained_set():

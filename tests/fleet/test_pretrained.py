@@ -55,7 +55,7 @@ def test_no_image_changes_the_features_of_another(folders, images):
 
 def test_features_are_computed_once(folders, images, empty_cache, monkeypatch):
     first = Backbone(folders["resnet"]).features(images)
-    monkeypatch.setattr("ulib.fleet.caching.remember", lambda *_: pytest.fail("computed again"))
+    monkeypatch.setattr("ulib.fleet.caching.Cache.put", lambda *_: pytest.fail("computed again"))
     assert torch.equal(Backbone(folders["resnet"]).features(images).x, first.x)
 
 

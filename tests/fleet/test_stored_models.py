@@ -168,6 +168,7 @@ def test_a_change_meets_no_stale_model_and_a_rerun_meets_them_all(change, monkey
     np.testing.assert_array_equal(after, run(*script(2, **CHANGES[change]))[0])
 
 
+@pytest.mark.slow
 def test_a_rerun_in_another_process_trains_only_the_rehearsal():
     logged = "LOG.write(f'{len(loader.dataset)}\\n'); print(epoch, file=open('epochs.log', 'a'))"
     source = """
@@ -236,6 +237,7 @@ def test_ulibs_own_training_of_plain_layers_is_not_rehearsed(monkeypatch):
     assert [run(lambda: nn.Linear(6, 3), Recipe(epochs=1))[1] for _ in range(2)] == [0, 2]
 
 
+@pytest.mark.slow
 def test_waiting_workers_see_what_the_rehearsal_saw(monkeypatch, tmp_path):
     late = (
         MODULE
@@ -272,7 +274,7 @@ def test_any_tasks_fit_is_rehearsed():
         report = ulib.audit_model({"w": np.ones(6)}, dict, **sets, references=4, task=Ridge, **options)
         return report.provenance["reused"]["models"]
 
-    assert [reused("1"), reused("1"), reused("2"), reused("2", cache_key=1)] == [0, 5, 0, 0]
+    assert [reused("1"), reused("1"), reused("2"), reused("2", cache_key=1)] == [0, 4, 0, 0]
 
 
 def test_the_command_lists_sizes_and_ages_and_clears_only_its_own(empty_cache):

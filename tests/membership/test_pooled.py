@@ -78,6 +78,7 @@ def test_the_bound_stays_under_the_epsilon_of_randomised_response():
 def test_the_checks_spend_five_percent_and_keep_to_the_budget():
     assert sum(alpha for _, alpha in checkpoints()) + SMALL_REQUEST_ALPHA == pytest.approx(0.05)
     assert stages_within(8) == [(0, 1), (1, 2), (1, 4), (2, 6)] and alpha_at(7) == 0.0025
+    assert stages_within(8, reference_first=True)[0] == (1, 1)
     assert [sum(stages_within(budget)[-1]) for budget in range(1, 30)] == list(range(1, 30))
 
 

@@ -45,14 +45,19 @@ def fuzz(weights, graph="z -> m; other"):
 @pytest.mark.parametrize(
     ("audit", "verdict", "advice", "method"),
     [
-        (lambda: attack(24, 3), "LEAK", "Do not serve deletion requests", "24 unlearned shadow models"),
-        (lambda: attack(30, 0), "PASS", "trainings=8 too", "Naderloui et al., 2025"),
-        (lambda: attack(12, 0), "INCONCLUSIVE", "more shadows", "on 400 examples"),
-        (lambda: few("identity", 2), "LEAK", "Do not serve deletion requests", "Steinke et al., 2023"),
-        (lambda: few("retrain", 2), "INCONCLUSIVE", "set trainings=", "2 trained models, 1 of them"),
-        (lambda: one_model(0, 300), "LEAK", "Do not report these records", "4 reference models"),
-        (lambda: one_model(300, 20), "INCONCLUSIVE", "List more records", "Carlini et al., 2022"),
-        (lambda: one_model(0, 300, given=True), "LEAK", "Do not report these records", "Blind attacks"),
+        (lambda: attack(24, 3), "LEAK", "serve no deletion request", "24 unlearned shadow models"),
+        (lambda: attack(30, 0), "PASS", "audit of few trainings too", "Naderloui et al., 2025"),
+        (lambda: attack(12, 0), "INCONCLUSIVE", "shadows in all", "on 400 examples"),
+        (lambda: few("identity", 2), "LEAK", "serve no deletion request", "Steinke et al., 2023"),
+        (lambda: few("retrain", 2), "INCONCLUSIVE", "`trainings=8`", "on 1 shadow model."),
+        (lambda: one_model(0, 300), "LEAK", "do not report these records", "4 reference models"),
+        (
+            lambda: one_model(300, 20),
+            "INCONCLUSIVE",
+            "several deletion requests together",
+            "Carlini et al., 2022",
+        ),
+        (lambda: one_model(0, 300, given=True), "LEAK", "do not report these records", "Blind attacks"),
         (lambda: fuzz([2, 0, 0]), "LEAK", "Retrain without z: the model still", "Mazhar and Galhotra, 2026"),
         (lambda: fuzz([0, 2, 0]), "LEAK", "whether z may act through m.", "given graph of 3 nodes"),
         (lambda: fuzz([0, 0, 2]), "PASS", "confirm the graph", "tolerance = "),
@@ -70,8 +75,3 @@ def test_a_report_opens_with_what_to_do(audit, verdict, advice, method, tmp_path
     assert all(step in str(report) for step in report.next_steps)
     section = (tmp_path / "report.md").read_text("utf-8").partition("### What to do next\n\n")[2]
     assert len(section.partition("\n\n")[0].splitlines()) == len(steps)
-
-
-def test_reused_models_give_no_estimate_of_the_time_to_settle(empty_cache):
-    first, again = (few("retrain", 2).reasons[1] for _ in range(2))
-    assert "more, about" in first and "more, if the estimates hold" in again

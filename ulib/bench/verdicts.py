@@ -29,7 +29,7 @@ def _workload(name: str, right: str, target: float, bench: Bench) -> Workload:
 
     def ours() -> np.ndarray:
         factory, workers = model_factory("cnn", data), bench.compute.workers
-        found = audit(factory, data, unlearn, trainings=8, train=recipe, batch_size=128, workers=workers)
+        found = audit(factory, data, unlearn, train=recipe, batch_size=128, workers=workers)
         return np.array([{right: 0, INCONCLUSIVE: 0.1}.get(str(found.verdict), 1)])
 
     def usual(shadows: int) -> Way:
@@ -40,7 +40,7 @@ def _workload(name: str, right: str, target: float, bench: Bench) -> Workload:
 
     return Workload(
         f"Give {name} its {right} on a small CNN of {round(0.64 * rows):,} images",
-        Way("ulib.audit with trainings=8, and its whole report", ours),
+        Way("ulib.audit, and its whole report", ours),
         usual(_SHADOWS),
         usual(FEWEST[name]),
         target,
@@ -51,8 +51,8 @@ def _workload(name: str, right: str, target: float, bench: Bench) -> Workload:
 
 
 def verdict_leaking(bench: Bench) -> Workload:
-    return _workload("badteach", LEAK, 25, bench)
+    return _workload("badteach", LEAK, 50, bench)
 
 
 def verdict_exact(bench: Bench) -> Workload:
-    return _workload("retrain", PASS, 15, bench)
+    return _workload("retrain", PASS, 20, bench)

@@ -28,6 +28,8 @@ _REACHES_OUTSIDE = {
     *("open", "load", "load_file", "loadtxt", "genfromtxt", "fromfile", "read_text", "read_bytes"),
     *("read_csv", "read_json", "read_parquet", "environ", "getenv", "exec", "globals", "import_module"),
 }
+# These decide where work runs and is kept, and never how it comes out. Their state differs from run to run.
+_BOOKKEEPING = tuple(f"ulib.fleet.{name}" for name in ("caching", "compute", "dependencies", "fingerprint"))
 _kept_alive: dict[int, Any] = {}
 
 
@@ -193,6 +195,8 @@ class _Walk:
 
     def add_function(self, function: types.FunctionType) -> None:
         code = function.__code__
+        if str(function.__globals__.get("__name__")).startswith(_BOOKKEEPING):
+            return self.note(code.co_qualname)
         for cell in function.__closure__ or ():
             self.add(cell.cell_contents if cell != types.CellType() else None)
         if _installed(code.co_filename):

@@ -54,10 +54,13 @@ def without_tf32() -> Iterator[None]:
     switches = [backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul]
     before = [switch.fp32_precision for switch in switches]
     try:
+        # PyTorch's older switch must agree with these, or a model that reads it would fail.
+        backends.cudnn.allow_tf32 = False
         for switch in switches:
             switch.fp32_precision = "ieee"
         yield
     finally:
+        backends.cudnn.allow_tf32 = before[0] == "tf32"
         for switch, precision in zip(switches, before, strict=True):
             switch.fp32_precision = precision
 

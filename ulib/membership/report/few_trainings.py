@@ -134,8 +134,9 @@ class FewTrainingsExhibits(Exhibits[FewTrainingsFindings]):
     def procedure(self) -> str:
         found = self.found
         targets = " and ".join(f"{len(pool.names):,} {KINDS[name]}" for name, pool in found.pools.items())
+        models = "1 shadow model" if found.evidence.models == 1 else f"{found.evidence.models} shadow models"
         return (
-            f"We audited unlearning on {found.evidence.models} shadow models. A coin decided for each of "
+            f"We audited unlearning on {models}. A coin decided for each of "
             f"{targets} whether a shadow trained on it and forgot it, or never saw it. We guessed the coins "
             f"from these views: {'; '.join(self._views['view'].unique())}. A ridge regression gave the AUC, "
             "with a 95% interval, and bets on the guesses (Steinke et al., 2023) gave a lower bound on ε."
