@@ -7,13 +7,14 @@ if TYPE_CHECKING:
     from ulib.behavior.coverage import coverage, select_tests
     from ulib.causal import fuzz
     from ulib.errors import UlibError
-    from ulib.membership import Evidence, attack
+    from ulib.membership import Canaries, Evidence, attack, plant, verify
     from ulib.membership.method.audit import audit
     from ulib.membership.model.audit import audit_model
     from ulib.report import Report
 
 __version__ = "0.1.0"
 __all__ = [
+    "Canaries",
     "Evidence",
     "Report",
     "UlibError",
@@ -22,11 +23,14 @@ __all__ = [
     "audit_model",
     "coverage",
     "fuzz",
+    "plant",
     "select_tests",
+    "verify",
 ]
 
 # PyTorch takes seconds to import, so each name loads its package on first use.
 _HOMES = {
+    "Canaries": "membership",
     "Evidence": "membership",
     "Report": "report",
     "UlibError": "errors",
@@ -35,7 +39,9 @@ _HOMES = {
     "audit_model": "membership",
     "coverage": "behavior",
     "fuzz": "causal",
+    "plant": "membership",
     "select_tests": "behavior",
+    "verify": "membership",
 }
 
 

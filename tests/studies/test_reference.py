@@ -15,7 +15,7 @@ from sphinx.ext.napoleon import Config, GoogleDocstring
 import ulib
 from ulib.studies.catalog import ROOT
 
-SIX = ["audit", "audit_model", "attack", "fuzz", "coverage", "select_tests"]
+MAIN = ["audit", "audit_model", "plant", "verify", "attack", "fuzz", "coverage", "select_tests"]
 HOMES = ["ulib", *(f"ulib.{one.name}" for one in pkgutil.iter_modules(ulib.__path__) if one.ispkg)]
 EXPORTS = {
     f"{home.__name__}.{name}": getattr(home, name)
@@ -50,7 +50,7 @@ def test_an_export_has_a_docstring_that_renders(path):
 
 def test_the_page_names_what_autodoc_cannot_find_alone():
     page = (ROOT / "book" / "manual" / "api.md").read_text(encoding="utf-8")
-    assert re.findall(r"autofunction:: ulib\.(\w+)", page) == SIX
+    assert re.findall(r"autofunction:: ulib\.(\w+)", page) == MAIN
     packages = {path.rpartition(".")[0] for path in EXPORTS} - {"ulib"}
     assert packages == set(re.findall(r"automodule:: (\S+)", page))
     by_hand = {*ulib.__all__, *(path.rpartition(".")[2] for path in EXPORTS if path not in CALLABLE)}
@@ -58,7 +58,7 @@ def test_the_page_names_what_autodoc_cannot_find_alone():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SIX)
+@pytest.mark.parametrize("name", MAIN)
 def test_the_example_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     test = doctest.DocTestParser().get_doctest(

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import ulib
-from ulib.cli import attack, audit, audit_model, bench, cache, fuzz, studies
+from ulib.cli import attack, audit, audit_model, bench, cache, canaries, fuzz, studies
 from ulib.cli.outcome import WritesReport, guarded
 
 app = typer.Typer(
@@ -25,6 +25,8 @@ app.command()(guarded(studies.init))
 app.command(cls=WritesReport)(guarded(audit.audit))
 app.command(cls=WritesReport)(guarded(attack.attack))
 app.command(cls=WritesReport)(guarded(audit_model.audit_model))
+app.command()(guarded(canaries.plant))
+app.command(cls=WritesReport)(guarded(canaries.verify))
 app.command(cls=fuzz.Command)(guarded(fuzz.fuzz))
 app.command(cls=WritesReport)(guarded(bench.bench))
 app.command()(guarded(cache.cache))

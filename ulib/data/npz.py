@@ -60,7 +60,7 @@ def npz_examples(file: Path) -> tuple[np.ndarray, np.ndarray]:
         used = [*inputs.values(), *labels.values()]
         if unused := [name for name in saved if name not in used]:
             warnings.warn(f"Of {file.name}, {used} are read, and {unused} left out.", stacklevel=3)
-    return _channels_first(x), y
+    return x, y
 
 
 def _parts(saved: Mapping[str, np.ndarray], names: Sequence[str]) -> dict[str, str]:
@@ -73,7 +73,7 @@ def _parts(saved: Mapping[str, np.ndarray], names: Sequence[str]) -> dict[str, s
     return {}
 
 
-def _channels_first(x: np.ndarray) -> np.ndarray:
+def channels_first(x: np.ndarray) -> np.ndarray:
     if x.ndim == 3:
         return x[:, None]
     if x.ndim == 4 and x.shape[3] in _CHANNELS and x.shape[1] not in _CHANNELS:

@@ -13,7 +13,7 @@ import torch
 from ulib.data.dataset import Dataset
 from ulib.data.image_files import class_names, decode_images, images_by_class
 from ulib.data.labelled_tables import LABEL_NAMES, as_features, as_frame, split_labels
-from ulib.data.npz import npz_examples
+from ulib.data.npz import channels_first, npz_examples
 from ulib.data.tables import read_table
 from ulib.data.torch_datasets import ONE_TENSOR, Pairs, as_pairs, as_tensor
 from ulib.errors import UlibError
@@ -61,7 +61,8 @@ def read_examples(source: Path, **reading: Any) -> tuple[np.ndarray | pd.DataFra
         files, labels = images_by_class(source)
         return decode_images(files, source.name), labels
     if source.suffix.lower() in (".npz", ".npy"):
-        return npz_examples(source)
+        x, y = npz_examples(source)
+        return channels_first(x), y
     return split_labels(read_table(source, **reading))
 
 

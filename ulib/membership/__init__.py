@@ -6,6 +6,8 @@ from ulib.membership.attacks.games import play
 from ulib.membership.attacks.logistic import logistic_accuracy
 from ulib.membership.attacks.offline import offline_lira
 from ulib.membership.attacks.update_leak import UpdateLeak, update_leakage
+from ulib.membership.canaries.planted import Canaries, plant
+from ulib.membership.canaries.verification import verify
 from ulib.membership.design.experiment import Experiment, Outcome
 from ulib.membership.design.plan import write_plan
 from ulib.membership.design.rounds import forget_in_rounds
@@ -26,6 +28,7 @@ __all__ = [
     "OUT",
     "RETAIN",
     "UNOBSERVED",
+    "Canaries",
     "Decisions",
     "Epsilons",
     "Evidence",
@@ -47,6 +50,7 @@ __all__ = [
     "logistic_accuracy",
     "offline_lira",
     "per_example_epsilon",
+    "plant",
     "play",
     "plot_epsilon",
     "plot_roc",
@@ -55,6 +59,7 @@ __all__ = [
     "target_settings",
     "tune",
     "update_leakage",
+    "verify",
     "vulnerability",
     "write_plan",
 ]

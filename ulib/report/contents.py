@@ -48,6 +48,7 @@ class Contents:
     parameters: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
     people: Sequence[Any] | np.ndarray | None = None
+    people_are_made_up: bool = False
     evidence: Any = None
 
     def __post_init__(self) -> None:

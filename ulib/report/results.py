@@ -56,6 +56,7 @@ class Report(Contents):
         unshown: The titles of details that are saved, but are only mentioned on the page.
         people: Everyone whom the report may name, in the order in which their pseudonyms are numbered. By
             default, the people of `evidence`.
+        people_are_made_up: Whether they are all canaries, who need no pseudonyms.
         evidence: After `ulib.audit`, the audited method's `Evidence`, which `ulib.attack` can judge again.
     """
 
@@ -127,7 +128,7 @@ class Report(Contents):
 
     def without_names(self) -> "Report":
         """A copy with pseudonyms in place of people, in its tables, sentences and figures."""
-        return _renamed(self, self._pseudonyms())
+        return self if self.people_are_made_up else _renamed(self, self._pseudonyms())
 
     def who_is_who(self) -> dict[str, str]:
         """The person behind each pseudonym in the saved files."""

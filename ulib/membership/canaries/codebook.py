@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from ulib.data.texts import is_texts
 from ulib.membership.canaries.form import NoGenerator
 
 LEVELS = 256  # so that a code is one byte
@@ -34,12 +35,14 @@ class Codebook:
 
     @classmethod
     def fit(cls, table: pd.DataFrame, people: np.ndarray, rng: np.random.Generator, *, prose: bool) -> Self:
-        """`people` numbers whose each row is. With `prose`, every column of strings holds running text."""
+        """`people` numbers whose each row is. With `prose`, the table holds a language model's texts."""
         if table.columns.has_duplicates:
             raise NoGenerator("Two columns have the same name. Give each a name of its own.")
         levels, kinds = {}, []
         for name, column in table.items():
-            kind, values = _column_levels(column, people, rng, prose)
+            # Another column, such as the source of each text, keeps its usual values.
+            holds_the_text = prose and not is_texts(table.drop(columns=[name]))
+            kind, values = _column_levels(column, people, rng, holds_the_text)
             levels[name] = pd.Series(values, dtype=column.dtype)
             kinds.append(kind)
         return cls(pd.DataFrame(levels), tuple(kinds))

@@ -155,7 +155,7 @@ def audit_model(
     if texts and not to_train and not isinstance(forget, Dataset):
         task, factory = task or TextTask, None
     else:
-        factory = model_factory or _factory_like(model, [*given.values()], to_train, task)
+        factory = model_factory or factory_like(model, [*given.values()], to_train, task)
     models = make_task(task, factory, parts, keywords, group)
     known = _known_columns(models, forget, names)
     examples = choose_examples(models, seed)
@@ -194,7 +194,7 @@ def audit_model(
     return report
 
 
-def _factory_like(model: Any, references: Sequence[Any], to_train: int, task: type[Task] | None) -> Any:
+def factory_like(model: Any, references: Sequence[Any], to_train: int, task: type[Task] | None) -> Any:
     """A stand-in for a missing factory. If nothing is trained, it only shows what the models take."""
     from sklearn.base import clone
     from sklearn.dummy import DummyClassifier
