@@ -87,7 +87,7 @@ def test_a_claim_is_contradicted_if_any_run_contradicts_it(toy_book):
             {"id": name, "statement": name, "ours": "1", "status": status, "fairness": f"<{status}>"}
             for name, status in statuses.items()
         ]
-        return [edition.Outcome(chapter, chapter.notebook, claims, published=True)]
+        return [edition.ChapterRun(chapter, chapter.notebook, claims, published=True)]
 
     first = run(alpha="reproduced", beta="inconclusive")
     table = overview.claims_page(
@@ -100,7 +100,7 @@ def test_a_claim_is_contradicted_if_any_run_contradicts_it(toy_book):
 
 def test_one_statement_is_one_row_whatever_its_id_on_each_dataset(toy_book):
     runs = [
-        edition.Outcome(one, one.notebook, [{"id": one.name, "statement": "Same.", "status": "reproduced"}])
+        edition.ChapterRun(one, one.notebook, [{"id": one.name, "statement": "Same.", "status": "reproduced"}])
         for one in book.choose("laptop", ["ruli_games"])
     ]
     table = overview.across(runs)
@@ -110,7 +110,7 @@ def test_one_statement_is_one_row_whatever_its_id_on_each_dataset(toy_book):
 def test_the_claims_page_shows_marks_and_what_was_not_testable(toy_book):
     [chapter] = book.choose("quick", ["ruli_games"])
     claim = {"id": "a", "statement": "A", "ours": "1", "status": "not_testable", "marks": ["self-test"]}
-    runs = [edition.Outcome(chapter, chapter.notebook, [claim], published=True)]
+    runs = [edition.ChapterRun(chapter, chapter.notebook, [claim], published=True)]
     assert ">not testable at this scale<" in overview.claims_page(runs, [])
     assert ">self-test<" in overview.claims_page(runs, [])
     assert "self-test" not in overview.claims_page(runs, [], only_contradicted=True)
@@ -196,10 +196,10 @@ def test_a_study_is_one_chapter_and_every_link_leads_to_its_own_runs_figure(toy_
 
 def test_no_two_runs_share_a_page(toy_book, write_study):
     def runs(scale, *names):
-        return [edition.Outcome(one, one.notebook, []) for one in book.choose(scale, list(names))]
+        return [edition.ChapterRun(one, one.notebook, []) for one in book.choose(scale, list(names))]
 
     mine = catalog.prepare(str(write_study(toy_book / "ruli_text_edition.ipynb")), None)
-    fresh = [*runs("laptop", "ruli_games_hundred", "ruli_text"), edition.Outcome(mine, mine.notebook, [])]
+    fresh = [*runs("laptop", "ruli_games_hundred", "ruli_text"), edition.ChapterRun(mine, mine.notebook, [])]
     published, current = edition.place(runs("laptop", "ruli_games", "ruli_text"), fresh)
     assert [one.page for one in current] == ["ruli_games", "ruli_text", "ruli_text_edition"]
     assert [one.page for one in published] == [

@@ -8,7 +8,7 @@ from pybtex.database import Entry, parse_string
 from pybtex.richtext import Text
 
 
-class Source(NamedTuple):
+class Citation(NamedTuple):
     """A paper. `cited_for` holds the methods, attacks and metrics that it introduced, by their names here."""
 
     key: str
@@ -23,23 +23,23 @@ def bibliography() -> str:
 
 
 @functools.cache
-def sources() -> tuple[Source, ...]:
+def sources() -> tuple[Citation, ...]:
     """Every source, in alphabetical order."""
     entries = parse_string(bibliography(), "bibtex").entries
     return tuple(sorted(_source(key, entry) for key, entry in entries.items()))
 
 
-def cited_in(text: str) -> list[Source]:
+def cited_in(text: str) -> list[Citation]:
     return [source for source in sources() if source.in_short in text]
 
 
-def _source(key: str, entry: Entry) -> Source:
+def _source(key: str, entry: Entry) -> Citation:
     authors, fields = entry.persons["author"], entry.fields
     surnames = [" ".join(author.last_names) for author in authors]
     names = ", ".join(" ".join(author.bibtex_first_names + author.last_names) for author in authors)
     in_short = " and ".join(surnames) if len(authors) <= 2 else f"{surnames[0]} et al."
     title = Text.from_latex(fields["title"]).render_as("text")
-    return Source(
+    return Citation(
         key=key,
         in_short=f"{in_short}, {fields['year']}",
         in_full=f"{names} ({fields['year']}). {title}.",

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from ulib.errors import UlibError, unknown
 from ulib.studies import edition, render, run
 from ulib.studies.catalog import STUDIES, Chapter, chapters, in_folder, require_extra
-from ulib.studies.edition import Outcome
+from ulib.studies.edition import ChapterRun
 from ulib.studies.parameters import tagged
 
 Tell = Callable[[str], None]
@@ -51,7 +51,7 @@ def build(
     if refresh:
         edition.check_refreshable(chosen)
         edition.remove_dropped(whole_edition)
-    fresh = {one.name: Outcome(one, one.notebook, [], warning=_lack(one)) for one in chosen}
+    fresh = {one.name: ChapterRun(one, one.notebook, [], warning=_lack(one)) for one in chosen}
     runnable = [chapter for chapter in chosen if not fresh[chapter.name].warning]
     with closing(_run_all(runnable, out / "chapters", environment)) as finished:
         for count, (chapter, seconds) in enumerate(finished, start=1):

@@ -28,7 +28,7 @@ MOST_BYTES = 10_000_000
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ChapterRun:
     """A chapter as the book shows it, and what the reader must be told about it."""
 
     chapter: Chapter
@@ -47,7 +47,7 @@ class Outcome:
         return spelt if variant and on else variant
 
 
-def place(published: list[Outcome], current: list[Outcome]) -> tuple[list[Outcome], list[Outcome]]:
+def place(published: list[ChapterRun], current: list[ChapterRun]) -> tuple[list[ChapterRun], list[ChapterRun]]:
     """Give each run a page. A study's first, of this build if it has any, is its chapter and has its name."""
     runs = [*current, *published]
     pages = list[str]()
@@ -76,19 +76,19 @@ def folder() -> Path:
     return catalog.ROOT / "book" / "edition"
 
 
-def read_run(chapter: Chapter, run: Path, *, published: bool = False) -> Outcome:
+def read_run(chapter: Chapter, run: Path, *, published: bool = False) -> ChapterRun:
     notebook = read_notebook(run / f"{chapter.study}.ipynb")
     results = json.loads((run / "results.json").read_bytes())
     changed = notebook.metadata.get("ulib", {}).get("fingerprint") != catalog.fingerprint(chapter.notebook)
     warning = "Its notebook or parameters have changed since this run, so a rerun may differ."
     summary = results.get("summary", "")
-    return Outcome(chapter, notebook, results["claims"], published, warning if changed else "", summary)
+    return ChapterRun(chapter, notebook, results["claims"], published, warning if changed else "", summary)
 
 
-def stored(chapter: Chapter) -> Outcome:
+def stored(chapter: Chapter) -> ChapterRun:
     """The edition's run of a chapter."""
     if not (folder() / chapter.name / "results.json").exists():
-        return Outcome(chapter, chapter.notebook, [], warning="The edition has no run of this chapter.")
+        return ChapterRun(chapter, chapter.notebook, [], warning="The edition has no run of this chapter.")
     return read_run(chapter, folder() / chapter.name, published=True)
 
 

@@ -14,10 +14,10 @@ from ulib.report.export import markdown_text
 from ulib.report.glossary import TERMS
 from ulib.studies import catalog
 from ulib.studies.catalog import STUDIES, title
-from ulib.studies.edition import Outcome, anchors
+from ulib.studies.edition import ChapterRun, anchors
 
 
-def findings(published: list[Outcome]) -> dict[str, dict[str, Any] | None]:
+def findings(published: list[ChapterRun]) -> dict[str, dict[str, Any] | None]:
     """Each entry of `book/findings.toml` with its figure from the edition, or None if that has none."""
     entries = tomllib.loads((catalog.ROOT / "book" / "findings.toml").read_text(encoding="utf-8"))["finding"]
     found: dict[str, dict[str, Any] | None] = {}
@@ -31,11 +31,11 @@ def findings(published: list[Outcome]) -> dict[str, dict[str, Any] | None]:
     return found
 
 
-def findings_page(published: list[Outcome]) -> str:
+def findings_page(published: list[ChapterRun]) -> str:
     return _render("findings.html", findings=[one for one in findings(published).values() if one])
 
 
-def claims_page(published: list[Outcome], current: list[Outcome], *, only_contradicted: bool = False) -> str:
+def claims_page(published: list[ChapterRun], current: list[ChapterRun], *, only_contradicted: bool = False) -> str:
     """One table of every claim, with its status in the edition and in this run."""
     columns = {"Edition": published, "This run": current}
     columns = {name: outcomes for name, outcomes in columns.items() if any(one.claims for one in outcomes)}
@@ -68,7 +68,7 @@ def glossary_page() -> str:
     return f"```{{glossary}}\n{entries}\n```\n"
 
 
-def across(runs: list[Outcome]) -> str:
+def across(runs: list[ChapterRun]) -> str:
     """The section that compares a study's runs on several datasets."""
     links = {one.dataset: _link(one) for one in runs}
     studies = _claims({one.dataset: [one] for one in runs})
@@ -79,7 +79,7 @@ def across(runs: list[Outcome]) -> str:
     ) + _render("claims.html", columns=links, studies=studies)
 
 
-def _claims(columns: Mapping[str, list[Outcome]]) -> dict[str, dict[str, list[dict[str, Any]]]]:
+def _claims(columns: Mapping[str, list[ChapterRun]]) -> dict[str, dict[str, list[dict[str, Any]]]]:
     """By study and then by claim, what each run found. Claims with one id or one statement are one claim."""
     keys: dict[tuple[str, str], str] = {}
     studies: dict[str, dict[str, list[dict[str, Any]]]] = {study: {} for study in STUDIES}
@@ -95,7 +95,7 @@ def _claims(columns: Mapping[str, list[Outcome]]) -> dict[str, dict[str, list[di
     return studies
 
 
-def _link(outcome: Outcome, anchor: str = "") -> str:
+def _link(outcome: ChapterRun, anchor: str = "") -> str:
     page = f"{quote(outcome.page)}.html"
     return f"{page}#{quote(anchor)}" if anchor else page
 

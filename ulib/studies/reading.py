@@ -12,7 +12,7 @@ from ulib.report.export import abstract
 from ulib.studies import links
 from ulib.studies.abstract import title_cell, without_abstract
 from ulib.studies.catalog import STUDIES, title
-from ulib.studies.edition import Outcome, anchors
+from ulib.studies.edition import ChapterRun, anchors
 
 _SCALES = {
     "quick": "small built-in data, to show the method in seconds. It is not a test of the papers.",
@@ -23,7 +23,7 @@ _INTERVAL = re.compile(r"(\[[-+−\d.%]+,) (?=[-+−\d.%]+\])")
 _FOLDS = {"solution": "solution", "plan": "the cost", "parameters": "parameters"}
 
 
-def chapter(outcome: Outcome, pointer: str, across: str) -> NotebookNode:
+def chapter(outcome: ChapterRun, pointer: str, across: str) -> NotebookNode:
     """`pointer` leads to the study's other runs, and `across` is the section that compares them."""
     notebook = without_abstract(outcome.notebook)
     if across:
@@ -33,7 +33,7 @@ def chapter(outcome: Outcome, pointer: str, across: str) -> NotebookNode:
     return _finish(notebook, outcome, pointer)
 
 
-def results(outcome: Outcome, heading: str) -> NotebookNode:
+def results(outcome: ChapterRun, heading: str) -> NotebookNode:
     """What is particular to this run: its outputs, each under its section's heading."""
     notebook = without_abstract(outcome.notebook)
     decisive = {claim.get("figure") for claim in outcome.claims}
@@ -67,7 +67,7 @@ def report(executed: NotebookNode) -> NotebookNode:
     return notebook
 
 
-def figures(runs: list[Outcome]) -> dict[str, str]:
+def figures(runs: list[ChapterRun]) -> dict[str, str]:
     """The address of each named figure, by how the repository links to it. A study's first run wins."""
     return {
         f"{one.chapter.study}.ipynb#{name}": f"{quote(one.page)}.html#{name}"
@@ -108,7 +108,7 @@ def _tidy_outputs(notebook: NotebookNode) -> None:
             cell.metadata.setdefault("mystnb", {})["image"] = {"alt": " ".join(captions)}
 
 
-def _finish(notebook: NotebookNode, outcome: Outcome, pointer: str) -> NotebookNode:
+def _finish(notebook: NotebookNode, outcome: ChapterRun, pointer: str) -> NotebookNode:
     _tidy_outputs(notebook)
     if not title(notebook):
         notebook.cells.insert(0, new_markdown_cell(f"# {outcome.chapter.study}"))
@@ -118,7 +118,7 @@ def _finish(notebook: NotebookNode, outcome: Outcome, pointer: str) -> NotebookN
     return notebook
 
 
-def _notice(outcome: Outcome, pointer: str) -> str:
+def _notice(outcome: ChapterRun, pointer: str) -> str:
     parts = [] if outcome.chapter.ours else ["From a notebook in your folder."]
     if scale := outcome.notebook.metadata.get("ulib", {}).get("scale"):
         run = "The published run" if outcome.published else "Run"

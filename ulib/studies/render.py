@@ -20,7 +20,7 @@ from ulib.report import citations
 from ulib.studies import catalog, links, overview, reading
 from ulib.studies.abstract import with_abstract
 from ulib.studies.catalog import STUDIES, title
-from ulib.studies.edition import Outcome, anchors
+from ulib.studies.edition import ChapterRun, anchors
 from ulib.studies.execute import plain
 
 
@@ -30,7 +30,7 @@ def check_replaceable(site: Path) -> None:
         raise UlibError(f"{site} is not a book that ulib built, so it stays. Choose another --out.")
 
 
-def render(published: list[Outcome], current: list[Outcome], site: Path) -> Path:
+def render(published: list[ChapterRun], current: list[ChapterRun], site: Path) -> Path:
     """Build the book of the edition and of this build's runs in `site`."""
     # A run that the edition lacks gets a page only where nothing else stands in for it.
     rerun = {one.chapter.study for one in current}
@@ -76,7 +76,7 @@ def _copy_pages(source: Path, figures: dict[str, str]) -> None:
             target.write_bytes(content)
 
 
-def _add_chapters(source: Path, shown: list[Outcome]) -> None:
+def _add_chapters(source: Path, shown: list[ChapterRun]) -> None:
     contents = yaml.safe_load((source / "_toc.yml").read_bytes())
     if added := [{"file": one.chapter.study} for one in shown if one.chapter.study not in STUDIES]:
         contents["parts"].insert(0, {"caption": "Your chapters", "chapters": added})
@@ -94,7 +94,7 @@ def _add_chapters(source: Path, shown: list[Outcome]) -> None:
     (source / "_toc.yml").write_text(yaml.safe_dump(contents), encoding="utf-8")
 
 
-def _pages(runs: list[Outcome]) -> dict[str, tuple[str, NotebookNode]]:
+def _pages(runs: list[ChapterRun]) -> dict[str, tuple[str, NotebookNode]]:
     """A study's chapter and then its pages of results, each with its name in the sidebar."""
     first, *others = runs
     pages = {}
@@ -111,7 +111,7 @@ def _pages(runs: list[Outcome]) -> dict[str, tuple[str, NotebookNode]]:
     return {first.page: (listed, reading.chapter(first, pointer, across)), **pages}
 
 
-def _add_downloads(built: Path, shown: list[Outcome]) -> None:
+def _add_downloads(built: Path, shown: list[ChapterRun]) -> None:
     """The download button gives the notebook as it ran, not as it was folded for the page."""
     for one in shown:
         executed = with_abstract(one.notebook, one.summary)
@@ -119,7 +119,7 @@ def _add_downloads(built: Path, shown: list[Outcome]) -> None:
         write_atomically(built / "_sources" / f"{one.page}.ipynb", nbformat.writes(executed).encode())
 
 
-def _copy_linked(outcome: Outcome, source: Path) -> None:
+def _copy_linked(outcome: ChapterRun, source: Path) -> None:
     """The pictures and other files in a notebook's folder that its text links to."""
     folder = outcome.chapter.source.parent.resolve()
     prose = "\n".join(cell.source for cell in outcome.notebook.cells if cell.cell_type == "markdown")
