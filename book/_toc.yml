@@ -30,7 +30,9 @@ parts:
       - file: manual/running
       - file: manual/own_model
       - file: manual/published_methods
+      - file: manual/metrics
       - file: manual/few_trainings
+      - file: manual/one_model
       - file: manual/tables_and_people
       - file: manual/language_models
       - file: manual/evidence
