@@ -182,10 +182,17 @@ def a_killed_worker_loses_nothing(compute, worker, monkeypatch):
     """Even if it held the only copy of the data."""
     connection, results = cluster.connect(compute.scheduler), []
     doomed = [at for at, pid in connection.client.run(os.getpid).items() if pid == worker.pid]
-    everyone, scatter = connection._ready, connection.client.scatter
+    submit, scatter = connection.client.submit, connection.client.scatter
     sent = Mock(side_effect=lambda data, **options: scatter(data, None if results else doomed, **options))
+
+    def first_to_the_doomed(*arguments, **options):
+        return submit(
+            *arguments, workers=None if results else doomed, allow_other_workers=not results, **options
+        )
+
     with monkeypatch.context() as patch:
-        patch.setattr(connection, "_ready", lambda: everyone() if results else doomed)
+        patch.setattr(connection, "_ready", lambda: 1)
+        patch.setattr(connection.client, "submit", first_to_the_doomed)
         patch.setattr(connection.client, "scatter", sent)
         for position, result in compute.map(load_object("own_code:slow_square"), "new", range(10)):
             results.append((position, int(result["square"])))

@@ -100,7 +100,9 @@ def test_a_claim_is_contradicted_if_any_run_contradicts_it(toy_book):
 
 def test_one_statement_is_one_row_whatever_its_id_on_each_dataset(toy_book):
     runs = [
-        edition.ChapterRun(one, one.notebook, [{"id": one.name, "statement": "Same.", "status": "reproduced"}])
+        edition.ChapterRun(
+            one, one.notebook, [{"id": one.name, "statement": "Same.", "status": "reproduced"}]
+        )
         for one in book.choose("laptop", ["ruli_games"])
     ]
     table = overview.across(runs)

@@ -47,7 +47,9 @@ class ChapterRun:
         return spelt if variant and on else variant
 
 
-def place(published: list[ChapterRun], current: list[ChapterRun]) -> tuple[list[ChapterRun], list[ChapterRun]]:
+def place(
+    published: list[ChapterRun], current: list[ChapterRun]
+) -> tuple[list[ChapterRun], list[ChapterRun]]:
     """Give each run a page. A study's first, of this build if it has any, is its chapter and has its name."""
     runs = [*current, *published]
     pages = list[str]()

@@ -35,7 +35,9 @@ def findings_page(published: list[ChapterRun]) -> str:
     return _render("findings.html", findings=[one for one in findings(published).values() if one])
 
 
-def claims_page(published: list[ChapterRun], current: list[ChapterRun], *, only_contradicted: bool = False) -> str:
+def claims_page(
+    published: list[ChapterRun], current: list[ChapterRun], *, only_contradicted: bool = False
+) -> str:
     """One table of every claim, with its status in the edition and in this run."""
     columns = {"Edition": published, "This run": current}
     columns = {name: outcomes for name, outcomes in columns.items() if any(one.claims for one in outcomes)}

@@ -5,7 +5,7 @@ import hashlib
 import platform
 import time
 import warnings
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -145,10 +145,10 @@ class Cluster:
         with self._explained():
             return len(self.client.nthreads())
 
-    def _ready(self) -> list[str]:
-        """The workers that take jobs. Raises once nothing has run for long, and nothing will."""
+    def _ready(self) -> int:
+        """How many workers take jobs. Raises once nothing has run for long, and nothing will."""
         workers = self.client.scheduler_info(n_workers=-1)["workers"]
-        ready = [address for address, worker in workers.items() if worker["status"] == "running"]
+        ready = sum(worker["status"] == "running" for worker in workers.values())
         paused = any(worker["status"] == "paused" for worker in workers.values())
         busy = any(worker["metrics"].get("task_counts", {}).get("executing") for worker in workers.values())
         if busy or (ready and not paused):
@@ -168,19 +168,17 @@ class Cluster:
     ) -> Iterator[tuple[int, Any]]:
         """As `Compute.map`, with two jobs a worker under way. Dask runs a job again if its worker dies."""
         shipment, waiting = Shipment(shared), deque(range(len(jobs)))
-        running: dict[Any, tuple[int, str]] = {}
+        running: dict[Any, int] = {}
         self._deliveries, self._active = 0, time.monotonic()
         with self._explained():
             try:
                 while waiting or running:
                     workers = self._ready()
-                    while waiting and len(running) < 2 * len(workers):
-                        # Left alone, Dask would favour the workers that have the data already.
-                        worker = min(workers, key=Counter(at for _, at in running.values()).__getitem__)
+                    while waiting and len(running) < 2 * workers:
                         task = shipment.pack((function, jobs[waiting[0]]))
-                        running[self._submit(shipment, task, device, worker)] = waiting.popleft(), worker
+                        running[self._submit(shipment, task, device)] = waiting.popleft()
                     for future in self._finished(list(running)):
-                        position, _ = running.pop(future)
+                        position = running.pop(future)
                         if future.cancelled():  # the only copy of the data died with its worker
                             waiting.appendleft(position)
                         else:
@@ -190,20 +188,19 @@ class Cluster:
                 for future in running:
                     future.release()
 
-    def _submit(self, shipment: Shipment, task: bytes, device: str, worker: str) -> Any:
+    def _submit(self, shipment: Shipment, task: bytes, device: str) -> Any:
         held = self._scattered.pop(shipment.token, None)
         if held is None or held.status != "finished":
             self._deliveries += 1
             if self._deliveries > _MOST_DELIVERIES:
                 raise UlibError(f"Worker after worker died with the data, which may not fit. {_RESUME}")
-            held = self.client.scatter(shipment.packed, hash=False)
+            # Dask favours the workers that have a job's data, so all of them get it.
+            held = self.client.scatter(shipment.packed, hash=False, broadcast=True)
         self._scattered = dict([*self._scattered.items(), (shipment.token, held)][-KEPT:])
         arguments = self.machine, shipment.token, held, task, device
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # a model's weights, sent once
-            return self.client.submit(
-                _check_and_run, *arguments, pure=False, workers=[worker], allow_other_workers=True
-            )
+            return self.client.submit(_check_and_run, *arguments, pure=False)
 
     def _finished(self, futures: list[Any]) -> list[Any]:
         """Those that end within a short wait, results first, so that a failure costs no finished work."""
