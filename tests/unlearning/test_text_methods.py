@@ -61,7 +61,7 @@ def test_a_step_lowers_the_spans_and_touches_no_prefix_or_padding(name, repair_e
     assert torch.allclose(logits, expected, atol=2e-4)
 
 
-@pytest.mark.parametrize("name", ["ga", "ga_gdr", "npo"])
+@pytest.mark.parametrize("name", ["ga", "ga_gdr", "npo", "simnpo"])
 def test_many_steps_match_a_plain_loop(name):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Embedding(12, 4), nn.Linear(4, 3))
@@ -77,10 +77,40 @@ def test_many_steps_match_a_plain_loop(name):
         if name == "npo":
             delta = (losses(original, SPANS) - losses(twin, SPANS)).view(2, 2).sum(1)
             loss = -20 * torch.sigmoid(-0.1 * delta).log().mean()
+        if name == "simnpo":
+            mean_losses = losses(twin, SPANS).view(2, 2).mean(1)
+            loss = -0.125 * 2 / 4.5 * torch.sigmoid(4.5 * mean_losses).log().mean()
+            loss = loss + losses(twin, RETAINED).mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
     assert torch.allclose(unlearned(name, model, epochs=8)(DATA.x), twin(DATA.x), atol=1e-4)
+
+
+def test_rmu_matches_a_plain_loop_on_the_hidden_states():
+    transformers = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    shape = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 3, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=12, **shape))
+    twin, original = copy.deepcopy(model), copy.deepcopy(model).requires_grad_(False)
+    optimizer = torch.optim.AdamW(twin.parameters())
+
+    def states(net, positions):
+        return net(DATA.x, output_hidden_states=True).hidden_states[2].flatten(0, 1)[positions]
+
+    torch.manual_seed(1)
+    target = 2 * nn.functional.normalize(torch.rand(8), dim=0)
+    for step in range(4):
+        optimizer.param_groups[0]["lr"] = 0.1 * (1 - step / 4)
+        moved = states(twin, RETAINED) - states(original, RETAINED)
+        optimizer.zero_grad()
+        ((states(twin, SPANS) - target).square().mean() + moved.square().mean()).backward()
+        optimizer.step()
+    torch.manual_seed(1)
+    result = unlearned("rmu", model, epochs=4)
+    torch.testing.assert_close(result(DATA.x).logits, twin(DATA.x).logits, atol=1e-3, rtol=0)
+    with pytest.raises(UlibError, match="needs block 3"):
+        unlearned("rmu", model, layer=3)
 
 
 def test_the_audit_catches_identity_and_clears_retrain():

@@ -64,6 +64,8 @@ _LOOKS = {
     "ruli_privacy": ("RULI privacy", RED),
     "ruli_efficacy": ("RULI efficacy", PINK),
     "retrain_gap": ("Retrain gap", GREEN),
+    "simnpo": ("SimNPO", TEAL),
+    "rmu": ("RMU", PURPLE),
     "calibrated_signal": ("Calibrated confidence", BLUE),
     "calibrated_loss": ("Calibrated loss", BLUE),
     "calibrated_min_k_plus": ("Calibrated Min-K%++", ORANGE),

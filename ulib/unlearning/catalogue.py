@@ -46,7 +46,13 @@ _CLASSIFIER: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
     "salun": (saliency.salun, {"lr": _SGD, "share": (0.2, 0.9), "epochs": _EPOCHS}),
 }
 _SPANS = {"span": 7, "lr": 5e-5, "epochs": 15, "batch_size": 32, "repair_lr": 5e-5, "repair_epochs": 2}
-_TEXT = {"ga": (0.0, 0.0), "ga_gdr": (0.0, 1.0), "npo": (0.1, 0.0)}
+_TEXT: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
+    "ga": (text.forget_spans, {"beta": 0.0, "retain_weight": 0.0}),
+    "ga_gdr": (text.forget_spans, {"beta": 0.0, "retain_weight": 1.0}),
+    "npo": (text.forget_spans, {"beta": 0.1, "retain_weight": 0.0}),
+    "simnpo": (text.simnpo, {"beta": 4.5, "delta": 0.0, "forget_weight": 0.125, "retain_weight": 1.0}),
+    "rmu": (text.rmu, {"layer": None, "steering": 2.0, "retain_weight": 1.0}),
+}
 
 CONTROLS = {name: Method(name, getattr(baselines, name), builtin=True) for name in ("identity", "retrain")}
 CLASSIFIER = CONTROLS | {
@@ -54,14 +60,8 @@ CLASSIFIER = CONTROLS | {
 }
 CLASSIFIER["sisa"] = Method("sisa", sisa.sisa, builtin=True, stacks=False)
 TEXT = CONTROLS | {
-    name: Method(
-        name,
-        text.forget_spans,
-        _SPANS | {"beta": beta, "retain_weight": weight},
-        {"lr": (5e-5 / 4, 5e-5 * 4)},
-        builtin=True,
-    )
-    for name, (beta, weight) in _TEXT.items()
+    name: Method(name, function, _SPANS | own, {"lr": (5e-5 / 4, 5e-5 * 4)}, builtin=True)
+    for name, (function, own) in _TEXT.items()
 }
 
 # The functions' own defaults are the reference implementations', which suit ResNet-18. These were rounded
@@ -122,21 +122,29 @@ def text_method(unlearn: str | Callable[..., Any], **settings: Any) -> Method:
     - `ga` minimises the mean log-probability of the forgotten spans.
     - `ga_gdr` minimises that, plus the loss on retained passages.
     - `npo` is negative preference optimisation (Zhang et al., 2024), which eases off on unlikely spans.
+    - `simnpo` is NPO on each text's mean loss, beside the loss on retained passages. Its settings are `beta`
+      (4.5), the margin `delta` (0) and `forget_weight` (0.125).
+    - `rmu` pushes the output of one `layer` (7, or a small model's middle one) towards a random vector of
+      length `steering` (2), and holds it in place on retained passages.
 
     Each runs AdamW on the last `span` (7) tokens of the forgotten passages for `epochs` (15) at `lr` (5e-5),
     in batches of `batch_size` (32). It then fine-tunes on the retained ones for `repair_epochs` (2) at
-    `repair_lr` (5e-5). These defaults are RULI's for GPT-2. `beta` (0.1 for `npo`) and `retain_weight` (1 for
-    `ga_gdr`) shape the objective. `tune` looks for `lr` within a factor of four.
+    `repair_lr` (5e-5). These defaults are RULI's for GPT-2. `beta` (0.1 for `npo`) and `retain_weight` (0 for
+    `ga` and `npo`, else 1) shape the objective. `tune` looks for `lr` within a factor of four.
 
-    The settings are for these three alone. `identity`, `retrain` and your own function are as in `method`.
+    The settings are for these five alone. `identity`, `retrain` and your own function are as in `method`.
     Strings and answers are forgotten whole, whatever `span` is.
     """
-    if (found := look_up(unlearn, TEXT)).function is not text.forget_spans:
+    found = look_up(unlearn, TEXT)
+    if not (found.builtin and found.name in _TEXT):
         return checked(found)
+    may_be_zero = {"retain_weight", "repair_epochs", "delta", "layer"}
+    if found.function is text.forget_spans:
+        may_be_zero.add("beta")
     for name, value in settings.items():
         if name not in found.settings:
             raise unknown("setting", name, found.settings)
-        if not (value > 0 or (value == 0 and name in ("beta", "retain_weight", "repair_epochs"))):
+        if not (value > 0 or (value == 0 and name in may_be_zero)):
             raise UlibError(f"{name} of {unlearn} cannot be {value}. Give a positive number.")
     lr = settings.get("lr", found.settings["lr"])
     return replace(found.using(**settings), search={"lr": (lr / 4, lr * 4)})
