@@ -186,3 +186,20 @@ def test_a_row_that_does_not_fit_its_header_is_named(line, tmp_path):
     (tmp_path / "a.csv").write_text(f"question,answer\nWhere?,York\n{line}\n")
     with pytest.raises(UlibError, match="line 3"):
         read_texts(tmp_path / "a.csv", "forget")
+
+
+@pytest.mark.parametrize("header", ["", "Question text\tanswer\n"])
+def test_a_spreadsheet_saved_as_text_is_not_read_as_one_text_a_line(header, tmp_path):
+    (file := tmp_path / "texts.txt").write_text(f"{header}Who, then?\tAnn\nWhere?\tYork\n")
+    with pytest.raises(UlibError, match=r"its columns are .*text_columns"):
+        read_texts(file, "forget")
+    if header:
+        texts = read_texts(file, "forget", {"question": "Question text", "answer": "answer"})
+        assert [text.answer for text in texts] == ["Ann", "York"]
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "table"])
+def test_json_in_another_of_pandas_layouts_is_told_the_right_one(orient, tmp_path):
+    pd.DataFrame({"text": ["one", "two"]}).to_json(file := tmp_path / "texts.json", orient=orient)
+    with pytest.raises(UlibError, match="orient='records'"):
+        read_texts(file, "forget")

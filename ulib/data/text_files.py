@@ -41,8 +41,8 @@ def read_rows(
 ) -> list[Any]:
     """What the file holds for each text: a string, a list, or a mapping from columns to cells.
 
-    A file such as `.txt` has one text a line, unless it holds JSON or starts with names of columns. The
-    other arguments are those of `read_table`.
+    A file such as `.txt` has one text a line, unless it holds JSON, starts with names of columns, or has a
+    tab in every line. The other arguments are those of `read_table`.
     """
     if unused:
         raise UlibError(
@@ -59,6 +59,8 @@ def read_rows(
     lines = content.split("\n")
     filled = [line for line in lines[(header_line or 1) - 1 : last_line] if line.strip()]
     first = filled[0] if filled else ""
+    if not separator and ".csv" not in suffixes and filled and all("\t" in line for line in filled):
+        separator = "\t"  # a spreadsheet that was saved as text
     between = (separator or max(",;\t|", key=first.count)).replace("\\t", "\t")
     is_table = separator or suffixes & {".csv", ".tsv"}
     if not (is_table or _HEADER.fullmatch(first.replace('"', ""))):
@@ -84,7 +86,13 @@ def _json_rows(content: str, name: str) -> list[Any]:
                 "one array."
             ) from error
         values.append(value)
-    return values[0] if len(values) == 1 and isinstance(values[0], list) else values
+    only = values[0] if len(values) == 1 else None
+    if isinstance(only, dict) and ("data" in only or all(isinstance(cell, dict) for cell in only.values())):
+        raise UlibError(
+            f"{name} holds all its rows inside one object. Give one object a line, or one array. In pandas "
+            "that is to_json(orient='records', lines=True)."
+        )
+    return only if isinstance(only, list) else values
 
 
 def _csv_lines(content: str, separator: str, where: str, header: str) -> Lines:
