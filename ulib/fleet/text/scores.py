@@ -11,7 +11,7 @@ from ulib.fleet.text.encoding import Tokens, token_dataset
 from ulib.fleet.text.training import next_token_logits, only_last, small_batches
 from ulib.report import progress
 
-_POSITIONS = 64  # whose probabilities over the vocabulary are worked on at once
+_POSITIONS = 32  # whose probabilities over the vocabulary are worked on at once
 _LOWEST = 0.4  # the share of a text's tokens that Min-K% averages
 _SCORES = (
     "loss",

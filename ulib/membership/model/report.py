@@ -12,6 +12,7 @@ from ulib.membership.model.attacks import Attacks
 from ulib.membership.model.ranking import Ranking
 from ulib.membership.model.rules import has_intervals, has_sign_of_leak, never_remembered
 from ulib.membership.model.tables import FALSE_DISCOVERIES, estimates_table, records_table, update_leak
+from ulib.membership.report.views import VIEWS
 from ulib.membership.rules.limits import CONTROL, FPR, Limits
 from ulib.report import Picture, Report, color, label, plot_intervals
 from ulib.report.verdict import FAILED, INCONCLUSIVE, LEAK, PASS, Rule, deciding_rule, verdict_of
@@ -52,6 +53,7 @@ def report_on(
         table=estimates_table(attacks),
         advice=_ADVICE,
         details=details,
+        unshown=["Records"],  # in order of exposure, even chance would look like a list of records at risk
         pictures=_pictures(attacks, telling[0]),
         assumptions=[_UNSEEN, _UNFAIR if attacks.listed.stand_ins else _FAIR],
         notes=_notes(attacks),
@@ -70,7 +72,8 @@ def _summary(attacks: Attacks, rules: Sequence[Rule], leaking: Sequence[Ranking]
     verdict, decider = verdict_of(rules), deciding_rule(rules)
     assert decider is not None
     main = attacks.on_model[attacks.main[0]].decisions
-    listed = f"{main.positives:,} listed records" if main.positives > 1 else "listed record"
+    records = f"{main.positives:,} records that were" if main.positives > 1 else "record that was"
+    listed = f"{records} listed for deletion"
     compared = f"the {listed} from {main.negatives:,} examples that it never saw"
     if attacks.listed.stand_ins:
         compared += " any better than a retrained model's do"
@@ -179,7 +182,8 @@ def _notes(attacks: Attacks) -> list[str]:
 
 def _pictures(attacks: Attacks, telling: Ranking) -> list[Picture]:
     control = "retained_control" if attacks.answers.before is None else CONTROL
-    rankings = {control: attacks.control} | attacks.on_model | attacks.on_views
+    views = {VIEWS[name].capitalize(): ranking for name, ranking in attacks.on_views.items()}
+    rankings = {control: attacks.control} | attacks.on_model | views
     main = ", ".join(map(label, attacks.main))
     return [
         Picture(
@@ -218,7 +222,7 @@ def _draw_attacks(rankings: Mapping[str, Ranking], limits: Limits) -> Figure:
             "auc": {name: ranking.auc for name, ranking in rankings.items()},
             "tpr": {name: ranking.top for name, ranking in rankings.items()},
         },
-        titles={"auc": "AUC (0.5 is chance)", "tpr": "Records picked, when 1% of unseen examples are"},
+        titles={"auc": "AUC (0.5 is chance)", "tpr": "Records caught at 1% false alarms"},
         lines={"auc": 0.5, "tpr": FPR},
         bands={"auc": (0.5 - limits.auc_margin, 0.5 + limits.auc_margin), "tpr": (0, limits.max_tpr)},
         percent=["tpr"],
