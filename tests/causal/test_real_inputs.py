@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 from ulib import fuzz
 from ulib.causal import Counterfactuals
+from ulib.causal.model.columns import encode
 
 N = 1_200
 Z = np.arange(N) % 2
@@ -216,3 +217,19 @@ def test_a_report_can_be_filed(rng, tmp_path):
     assert "Example pairs" not in report.details
     asked = fuzz(lambda rows: expit(rows.m), table, examples=True, **options)
     assert asked.details["Example pairs"].row[0] in table.index
+
+
+@pytest.mark.parametrize(
+    ("name", "choices"), [("area", range(10_000, 99_999)), ("zip", range(10_001, 10_031))]
+)
+def test_numeric_postcodes_carry_a_leak_as_their_names_would(rng, name, choices):
+    codes = rng.choice(choices, 30, replace=False)
+    place = np.where(rng.random(N) < 0.8, 15 * Z + rng.integers(15, size=N), rng.integers(30, size=N))
+    table = pd.DataFrame({"z": Z, name: codes[place]})
+    report, sent = watched(lambda rows: 0.4 + 0.2 * rows[name].isin(codes[15:]), table, graph=f"z -> {name}")
+    assert report.verdict == "LEAK" and set(sent[name]) <= set(codes)
+
+
+@pytest.mark.parametrize("choices", [range(18, 90), range(20_000, 80_000, 1000), range(10**6)])
+def test_quantities_are_no_codes(rng, choices):
+    assert encode("amount", pd.Series(rng.choice(choices, N)), None)[0].kind == "continuous"

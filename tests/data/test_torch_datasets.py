@@ -60,6 +60,12 @@ def test_the_examples_are_what_a_training_loop_would_get(data):
     assert torch.equal(found.x, X) and torch.equal(found.y, Y)
 
 
+def test_a_string_in_a_labelled_row_does_not_make_it_a_text():
+    rows = [{"x": X[row], "label": "ab"[Y[row]]} for row in range(120)]
+    task = make_task(None, lambda: nn.Linear(6, 2), {"data": rows}, {})
+    assert task.data.classes == ("a", "b") and torch.equal(task.data.y, Y)
+
+
 @pytest.mark.parametrize(("mode", "channels"), [("RGB", 3), ("L", 1), ("P", 3)])
 def test_pictures_have_their_channels_first(mode, channels):
     pixels = np.random.default_rng(0).integers(256, size=(120, 5, 4, 3), dtype=np.uint8)

@@ -85,6 +85,17 @@ def test_a_text_classifier_is_read_as_its_pipeline_answers(text_folder, tokenize
         np.testing.assert_allclose(read_answers(text_folder, text_folder, data), expected, atol=1e-5)
 
 
+def test_labels_in_a_file_of_texts_are_read_like_a_tables(text_folder, tmp_path):
+    table = pd.DataFrame({"author": range(450), "text": TEXTS, "label": Y})
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    task = make_task(None, text_folder, {"data": tmp_path / "rows.csv"}, {}, "author")
+    assert task.data.y.tolist() == Y.tolist()
+    for cell, message in [("n/a", "Example 449 of data has no label"), ("#DIV/0!", "not a plain number")]:
+        table.assign(label=[*Y[:-1], cell]).to_csv(tmp_path / "rows.csv", index=False)
+        with pytest.raises(ulib.UlibError, match=message):
+            make_task(None, text_folder, {"data": tmp_path / "rows.csv"}, {})
+
+
 def test_a_model_whose_outputs_have_another_order_is_read_by_their_names(text_folder, tokenizer, tmp_path):
     swapped = bert(id2label=dict(enumerate(NAMES[::-1])))
     for weight in swapped.classifier.parameters():

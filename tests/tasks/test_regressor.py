@@ -104,9 +104,10 @@ def test_a_regressor_that_answers_the_mean_is_damaged():
         (trees, np.where(Y > 0, "yes", "no"), "predicts numbers"),
         (trees, np.where(np.arange(900) == 7, np.nan, Y), "Example 7 of the data has no finite target"),
         (trees, np.ones(900), "Every example has the target 1"),
-        (lambda: network(3), Y, "one output for each target"),
+        (lambda: network(3), Y, "one number for each target"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:These models are not kept")
 def test_targets_that_do_not_suit_are_refused(factory, y, message):
     with pytest.raises(ulib.UlibError, match=message):
         ulib.audit(factory, (X, y), "identity")

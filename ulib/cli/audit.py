@@ -1,5 +1,6 @@
 """`ulib audit`."""
 
+from functools import partial
 from inspect import signature
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,18 +16,6 @@ from ulib.files import check_writable
 
 def _option(text: str, metavar: str | None = None) -> Any:
     return typer.Option(help=text, metavar=metavar)
-
-
-def _estimator(name: str) -> Any:
-    """What `name` stands for, if that is an estimator or builds one. It then gets a table as it is."""
-    from ulib.loading import load_object
-    from ulib.tasks import task_for
-    from ulib.tasks.estimator import FitTask
-
-    found = load_object(name) if ":" in name else None
-    if callable(found) and {"shape", "classes"} & signature(found).parameters.keys():
-        return None
-    return found if issubclass(task_for(found, {}), FitTask) else None
 
 
 @reads_tables
@@ -152,19 +141,20 @@ def _load(data: str, model: str, group: str | None, reading: dict[str, Any]) -> 
     from ulib.fleet import model_factory
     from ulib.loading import load_object
 
-    checkpoint = bool(model) and (
-        any(Path(model).glob("*config.json")) or ("/" in model and ":" not in model)
-    )
-    if checkpoint or (model and is_texts(data)):
-        return (
-            model if checkpoint or ":" not in model else load_object(model),
-            text_rows(data, data, **reading),
-            group,
-        )
-    estimator, people = _estimator(model), None
-    if group or (estimator is not None and Path(data).is_file() and Path(data).suffix.lower() != ".npz"):
+    is_checkpoint = any(Path(model).glob("*config.json")) or ("/" in model and ":" not in model)
+    is_hub_name = is_texts(data) and ":" not in model
+    if model and (is_checkpoint or is_hub_name):
+        return model, text_rows(data, data, **reading) if reading else data, group
+    own = load_object(model) if ":" in model else None
+    if own is not None and not (callable(own) and {"shape", "classes"} & signature(own).parameters.keys()):
+        read = partial(text_rows, name=data) if is_texts(data) else read_table
+        return own, read(data, **reading) if reading else data, group
+
+    # A built-in model, a factory that asks for the data's shape, and a plan all need the examples first.
+    people = None
+    if group:
         parts, people = take_group({"data": read_table(data, **reading)}, group)
-        dataset = parts["data"] if estimator is not None else as_dataset(parts["data"])
+        dataset = as_dataset(parts["data"])
     else:
         dataset = load_images(data, **reading)
-    return model_factory(model, dataset) if model and estimator is None else estimator, dataset, people
+    return model_factory(model, dataset) if model else None, dataset, people

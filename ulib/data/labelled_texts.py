@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from ulib.data.cells import TextColumn, typed_table
 from ulib.data.labelled_tables import as_frame, first_named
 from ulib.data.texts import text_rows
 from ulib.data.torch_datasets import Pairs, as_pairs, zipped
@@ -26,11 +26,18 @@ def read_labelled_texts(data: Any, name: str) -> tuple[list[Any], np.ndarray]:
             "are, and alter them in your own function, train=."
         )
     inputs, labels = pairs.read()
-    from_file = isinstance(data, str | os.PathLike)  # whose cells were read as they are written
-    labels = [(label.strip() or None) if from_file and isinstance(label, str) else label for label in labels]
-    if from_file and pd.to_numeric(pd.Series(labels), errors="coerce").notna().all():
-        labels = pd.to_numeric(pd.Series(labels)).tolist()
-    return [one if one.ndim else one.item() for one in inputs], np.array(labels)
+    return [one if one.ndim else one.item() for one in inputs], _typed(labels, name)
+
+
+def _typed(labels: list[Any], name: str) -> np.ndarray:
+    """A file of texts is read as it is written, but its labels are read like a column of any table."""
+    if not all(label is None or isinstance(label, str) for label in labels):
+        return np.array(labels)
+    cells = [(label or "").strip() for label in labels]
+    column = TextColumn("label", cells, range(len(cells)), f"{name}, example")
+    typed = typed_table([column], ",", ".", None, ())["label"]
+    # A model may call its outputs "true" and "false", in either order, so those stay words.
+    return typed.to_numpy() if typed.dtype.kind in "if" else np.where(typed.isna(), None, cells)
 
 
 def _items(data: Any, name: str) -> list[Any]:

@@ -137,7 +137,7 @@ def as_labels(labels: np.ndarray, name: str) -> np.ndarray:
         raise UlibError(f"Example {missing.argmax()} of {name} has no label. Label it, or drop it.")
     if labels.dtype.kind == "O":
         labels = np.array(labels.tolist())
-    if labels.dtype.kind == "f" and (fraction := labels % 1 != 0).any():
+    if labels.dtype.kind == "f" and (fraction := np.isinf(labels) | (labels != labels.round())).any():
         raise UlibError(
             f"{name} has the label {labels[fraction][0]}. A classifier's labels are whole numbers or "
             "strings. To audit a regression, give a regressor, or a network with one output for each target."

@@ -17,7 +17,7 @@ from ulib.fleet.models.classifiers import is_named, is_pipeline
 from ulib.fleet.seeds import seeded
 from ulib.tasks.classifier import ClassifierTask
 from ulib.tasks.estimator import EstimatorTask
-from ulib.tasks.recognise import estimator_regresses, hub_task, network_regresses
+from ulib.tasks.recognise import estimator_regresses, hub_task, is_labelled, network_regresses
 from ulib.tasks.regressor import NetworkRegressorTask, RegressorTask
 from ulib.tasks.task import Task
 from ulib.tasks.text import TextTask
@@ -43,7 +43,7 @@ def make_task(
     """
     if not (kind is None or (isinstance(kind, type) and issubclass(kind, Task))):
         raise UlibError(f"task must be a subclass of ulib.tasks.Task, the class itself, not {kind!r}.")
-    kind = kind or task_for(factory, parts)
+    kind = kind or task_for(factory, parts, group)
     given = {name: value for name, value in keywords.items() if value is not None and value is not False}
     if unused := sorted(given.keys() - {field.name for field in fields(kind.option_type)}):
         raise UlibError(f"{' and '.join(unused)} would play no part in auditing {kind.kind}. Leave that out.")
@@ -66,7 +66,7 @@ def make_task(
     return task
 
 
-def task_for(factory: Any, parts: Mapping[str, Any]) -> type[Task]:
+def task_for(factory: Any, parts: Mapping[str, Any], group: Any = None) -> type[Task]:
     """The built-in task that suits a model and its data."""
     with seeded(0):
         is_model = isinstance(factory, nn.Module) or is_pipeline(factory)
@@ -77,7 +77,7 @@ def task_for(factory: Any, parts: Mapping[str, Any]) -> type[Task]:
         return TextTask
     if is_estimator(model):
         return RegressorTask if estimator_regresses(model) else EstimatorTask
-    if network_regresses(model, parts):
+    if network_regresses(model, take_group(parts, group)[0]):
         return NetworkRegressorTask
     passages = any(isinstance(one, Dataset) and one.y.ndim > 1 for one in parts.values())
     return TextTask if passages else ClassifierTask
@@ -89,4 +89,6 @@ def reads_text(model: Any, parts: Mapping[str, Any]) -> bool:
     if not (named or isinstance(model, nn.Module)) or hub_task(model, parts):
         return False
     generates = named or getattr(model, "can_generate", bool)()
-    return any(is_texts(one) or (generates and isinstance(one, str | os.PathLike)) for one in parts.values())
+    if generates and any(isinstance(one, str | os.PathLike) for one in parts.values()):
+        return True
+    return any(is_texts(one) and not is_labelled(one, generates) for one in parts.values())

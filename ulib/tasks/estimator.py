@@ -14,7 +14,8 @@ from scipy.sparse import issparse
 
 from ulib.black_box import BlackBox
 from ulib.black_box.inputs import as_dictionaries, is_boosted, takes_dictionaries, text_columns
-from ulib.data.dataset import Dataset
+from ulib.data.dataset import Dataset, as_inputs
+from ulib.data.images import load_images
 from ulib.data.labelled_tables import as_frame, split_labels
 from ulib.data.user_data import as_labels, read_examples
 from ulib.errors import UlibError
@@ -47,10 +48,13 @@ class FitTask(Task):
     options: FitOptions
 
     def hold(self, data: Any) -> Pair:
+        if isinstance(data, str | os.PathLike) and not Path(data).expanduser().is_file():
+            data = load_images(os.fspath(data))
         if isinstance(data, Dataset):
             x, y = data.inputs().flatten(1).numpy(), data.y.numpy()
         elif isinstance(data, str | os.PathLike):
             x, y = read_examples(Path(data).expanduser())
+            x = as_inputs(torch.tensor(x)).flatten(1).numpy() if x.ndim > 2 else x  # images
         elif (table := as_frame(data)) is not None:
             x, y = split_labels(table)
         elif isinstance(data, tuple | list) and any(map(issparse, data)):

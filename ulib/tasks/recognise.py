@@ -45,7 +45,7 @@ def hub_task(model: Any, parts: Mapping[str, Any]) -> type[Task] | None:
         generates = any(map(_GENERATES.search, setting(model, "architectures") or ["CausalLM"]))
         if has_image_processor(model) and not generates:
             kind = IMAGES
-        elif any(_is_labelled(one, generates) for one in parts.values()):
+        elif any(is_labelled(one, generates) for one in parts.values()):
             kind = TEXTS
     return {TEXTS: TextClassifierTask, IMAGES: ImageClassifierTask, None: None}[kind]
 
@@ -57,18 +57,20 @@ def estimator_regresses(model: Any) -> bool:
 
 
 def network_regresses(model: Any, parts: Mapping[str, Any]) -> bool:
-    """Whether it has an output for each target, and the targets take more values than a yes or a no."""
+    """Whether the targets are fractions, or are whole numbers, such as ratings, with one output for each."""
     if not isinstance(model, nn.Module):
         return False
     try:
         with warnings.catch_warnings(action="ignore"), seeded(0):
             sample = _sample(parts.get("retain", next(iter(parts.values()))))
-            return sample is not None and _are_quantities(sample.targets) and _answers_each(model, sample)
+            if sample is None or not _are_quantities(sample.targets):
+                return False
+            return bool((sample.targets % 1 > 0).any()) or _answers_each(model, sample)
     except Exception:  # the classifier's task meets the same failure, and explains it
         return False
 
 
-def _is_labelled(data: Any, generates: bool) -> bool:
+def is_labelled(data: Any, generates: bool) -> bool:
     """To a model that generates text, a column called `label` is just another column."""
     if isinstance(data, tuple) and len(data) == 2:
         return not any(isinstance(one, str | Mapping) for one in data[1:]) and len(data[1]) > 2

@@ -1,5 +1,6 @@
 """One column as numbers, and the way back to the cells that the model expects."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,10 @@ from ulib.errors import UlibError, unknown
 CONTINUOUS, ORDINAL, CATEGORICAL = "continuous", "ordinal", "categorical"
 MISSING = np.inf  # unlike NaN it equals itself, and it sorts after every level
 
+MAX_CATEGORIES = 200
 _FEW_LEVELS = 12
+_ROWS_OF_A_CODE = 10
+_NAME_OF_A_CODE = re.compile(r"(.*[_ .])?(zip|postal|plz|fips|id)([_ .].*)?|.*code", re.IGNORECASE)
 _HEAP = 0.25
 _INDICATORS = 30
 _TIMES = ("datetime64", "datetime", "date", "timedelta64", "timedelta", "period")
@@ -150,10 +154,31 @@ def encode(
         kind = declared
     elif not (number or dates):
         kind = ORDINAL if ranked else CATEGORICAL
+    elif number and _are_codes(name, support, counts):
+        kind = CATEGORICAL
     else:
-        kind = ORDINAL if len(support) <= _FEW_LEVELS or counts.max() >= _HEAP * len(present) else CONTINUOUS
+        kind = ORDINAL if _are_ordinal(counts) else CONTINUOUS
     cells = None if number else series.iloc[first]
     return EncodedColumn(name, kind, series.dtype, support, counts, cells, dates, not known.all()), values
+
+
+def _are_ordinal(counts: np.ndarray) -> bool:
+    return len(counts) <= _FEW_LEVELS or counts.max() >= _HEAP * counts.sum()
+
+
+def _are_codes(name: str, support: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether whole numbers only name things, as postcodes do, so that a value between two means nothing.
+
+    Without a telling name, they are codes if each recurs although nearly all values between them are unused.
+    """
+    if (support % 1).any() or not 2 < len(support) <= MAX_CATEGORIES:
+        return False
+    if _NAME_OF_A_CODE.fullmatch(name):
+        return True
+    if _are_ordinal(counts) or np.median(counts) < _ROWS_OF_A_CODE:
+        return False
+    steps = np.diff(support).astype(np.int64)
+    return bool(np.median(steps) >= 20 * np.gcd.reduce(steps))
 
 
 def _holds_times(series: pd.Series) -> bool:

@@ -12,14 +12,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import GammaRegressor, LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeRegressor
 
-from ulib.causal.model.columns import CATEGORICAL, CONTINUOUS, MISSING
+from ulib.causal.model.columns import CATEGORICAL, CONTINUOUS, MAX_CATEGORIES, MISSING
 from ulib.causal.model.encoding import Records
 from ulib.errors import UlibError
 
 Equation = Callable[[pd.DataFrame], Any]
 
 GIVEN = "given equation"
-MAX_CATEGORIES = 200
 _FLOOR = 1e-6
 _BINS = 16
 _ROWS_FOR_TREES, _ROWS_FOR_CLASSES, _ROWS_CHECKED = 200, 8_000, 4_000
