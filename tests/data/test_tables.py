@@ -9,6 +9,8 @@ from decimal import Decimal
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from ulib.data import read_table, tables
@@ -408,3 +410,21 @@ def test_find_column():
 def test_reading_a_table_does_not_load_pytorch():
     code = "import sys, ulib.data.tables; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet"])
+def test_a_column_that_an_export_lists_twice_is_read_once_if_its_copies_agree(tmp_path, suffix):
+    def saved(copy):
+        file, names = tmp_path / f"joined.{suffix}", ["score", "age", "score"]
+        columns = [[3, 7, 5], [41, 25, 33], copy]
+        table = pd.DataFrame(zip(*columns, strict=True), columns=names)
+        if suffix == "parquet":
+            pq.write_table(pa.table(columns, names=names), file)
+        else:
+            (table.to_csv if suffix == "csv" else table.to_excel)(file, index=False)
+        return file
+
+    with pytest.warns(UserWarning, match="'score' is there twice"):
+        assert read_table(saved([3, 7, 5])).to_dict("list") == {"score": [3, 7, 5], "age": [41, 25, 33]}
+    with pytest.raises(UlibError, match="their values differ"):
+        read_table(saved([3, 7, 6]))

@@ -14,6 +14,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import ulib
+from ulib.membership.rules.damage import skill_rule
 from ulib.tasks import make_task
 
 RNG = np.random.default_rng(0)
@@ -111,3 +112,8 @@ def test_a_regressor_that_answers_the_mean_is_damaged():
 def test_targets_that_do_not_suit_are_refused(factory, y, message):
     with pytest.raises(ulib.UlibError, match=message):
         ulib.audit(factory, (X, y), "identity")
+
+
+def test_where_no_model_has_skill_none_is_lost():
+    assert skill_rule(-3.4, {"retraining": -3.3}, "").outcome == "met"
+    assert skill_rule(-3.4, {"retraining": 0.3}, "").outcome == "failed"

@@ -20,7 +20,7 @@ from ulib.report import Rule
 
 ORIGINALS = None  # in place of a method's name
 _RETRAINED = "independent retraining"
-_RETAINED_ROWS = 1000  # that a classifier is read on
+_RETAINED_ROWS = 1000  # that a model is read on, unless it is a language model
 _MODELS_FOR_SKILL = 6  # calibrating each takes a while, and a loss of half shows in few
 _LEAST_SKILL = 0.1  # under this, test rows cannot show damage
 
@@ -50,7 +50,7 @@ class Observations:
             design.training_rows, split.validation, compute, stack=not self._few, private=split.named
         )
         self._targets = design.schedule.targets[design.scored]
-        retained = design.schedule.background[0, : _RETAINED_ROWS if design.task.classifies else 0]
+        retained = design.schedule.background[0, : 0 if design.task.signal == "log_prob" else _RETAINED_ROWS]
         self._rows = np.concatenate([self._targets, split.test, retained])
         ordinary, planted = (design.schedule.targets[kind] for kind in (~design.canary, design.canary))
         self.metrics = OwnMetrics(metrics, ordinary, planted, split.test) if metrics else None

@@ -52,7 +52,7 @@ def skill_rule(
     A loss under `noise` never counts. Pass 0 for `text_skill`, whose values are all small.
     """
     name = min(baselines, key=baselines.__getitem__)
-    lost = baselines[name] - skill
+    lost = baselines[name] - max(skill, 0)  # a regressor's R² can be negative, which is no skill either
     damaged = skill < _SKILL_KEPT * baselines[name] and lost > noise
     measured = f"{skill:z.3f}, against {baselines[name]:z.3f} for {name}"
     return Rule.check(
