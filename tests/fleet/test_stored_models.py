@@ -100,7 +100,7 @@ ROUTES = {
     "memory map": "np.array([V.]).tofile('v.bin'); value = lambda: float(np.memmap('v.bin', 'float64')[0])",
     "listing of a folder": "Path('partV').touch(); value = lambda: len(list(Path().glob('part*')))",
     "database": (
-        "sqlite3.connect('v.db').executescript('drop table if exists t; create table t as select V')\n"
+        "Path('v.db').write_text(''); sqlite3.connect('v.db').executescript('create table t as select V')\n"
         "value = lambda: sqlite3.connect('v.db').execute('select * from t').fetchone()[0]"
     ),
     "open connection": (
@@ -129,7 +129,7 @@ USES = {
     "evaluation only": {"temperature": "value()"},
 }
 CHANGES = {name: {"source": source, "lr": "value() / 10"} for name, source in ROUTES.items()}
-CHANGES |= {name: {"source": ROUTES["database"], **use} for name, use in USES.items()}
+CHANGES |= {name: {"source": ROUTES["open connection"], **use} for name, use in USES.items()}
 
 
 @pytest.fixture(autouse=True)
@@ -192,7 +192,7 @@ report.save('report')
 
 def test_what_a_rehearsal_cannot_see_is_declared_in_the_cache_key():
     unseen = {
-        "source": ROUTES["database"],
+        "source": ROUTES["open connection"],
         "finally_": "if len(loader.dataset) > 99: model.bias.data *= value()",
     }
     assert [run(*script(v, **unseen))[1] for v in (1, 2)] == [0, 2]

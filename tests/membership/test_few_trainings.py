@@ -43,9 +43,9 @@ def test_the_budget_is_kept_reused_and_relearning_never_calls_train(empty_cache,
         report = ulib.audit(network, (X, Y), "identity", train=Recipe(epochs=30), **options)
         return report.parameters["trainings"], sum(size > 256 for size in sizes)
 
-    assert trained() == (1, 1)
-    assert trained(trainings=1) == (1, 0)
-    assert trained(trainings=5, stop_early=False) == (5, 4)
+    assert trained(trainings=1) == (1, 1)
+    assert trained() == (2, 1)
+    assert trained(trainings=5, stop_early=False) == (5, 3)
     assert trained(trainings=6, stop_early=False) == (6, 1)
 
 

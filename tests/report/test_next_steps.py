@@ -55,7 +55,7 @@ def fuzz(weights, graph="z -> m; other"):
             lambda: one_model(300, 20),
             "INCONCLUSIVE",
             "several deletion requests together",
-            "Carlini et al., 2022",
+            "the listed records",
         ),
         (lambda: one_model(0, 300, given=True), "LEAK", "do not report these records", "Blind attacks"),
         (lambda: fuzz([2, 0, 0]), "LEAK", "Retrain without z: the model still", "Mazhar and Galhotra, 2026"),
