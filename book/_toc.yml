@@ -34,6 +34,7 @@ parts:
       - file: manual/few_trainings
       - file: manual/one_model
       - file: manual/tables_and_people
+      - file: manual/datasets_and_classifiers
       - file: manual/language_models
       - file: manual/evidence
       - file: manual/fuzz

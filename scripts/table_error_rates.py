@@ -1,6 +1,6 @@
-"""How often the audits are wrong about a random forest on Adult, with one row a person and with several.
+"""How often `ulib.audit` is wrong about a random forest on Adult, with one row a person and with several.
 
-    python scripts/table_error_rates.py rates.jsonl --audit few --seeds 1000 1040
+    python scripts/table_error_rates.py rates.jsonl --seeds 2000 2020
 
 Each seed draws 3,000 people. With repeated rows each has one to five, which differ in the hours worked and
 sometimes not at all. A stopped run resumes from the file.
@@ -23,7 +23,6 @@ from ulib.causal import load_tabular
 
 PEOPLE, TREES = 3000, 20
 ROWS = {"single": (1, False), "repeated": (5, True), "repeated_no_group": (5, False)}
-ATTACKS = {"few": "pooled", "full": "ruli_privacy"}
 
 
 def forest() -> Pipeline:
@@ -43,12 +42,11 @@ def sample(adult: pd.DataFrame, seed: int, most_rows: int) -> tuple[pd.DataFrame
     return table.drop(columns="income"), table["income"].to_numpy(), person
 
 
-def audits(adult: pd.DataFrame, audit: str, rows: str, seed: int) -> dict[str, tuple[str, pd.DataFrame]]:
+def audits(adult: pd.DataFrame, rows: str, seed: int) -> dict[str, tuple[str, pd.DataFrame]]:
     """The verdict and the rows of results, for doing nothing and for retraining."""
     x, y, person = sample(adult, seed, ROWS[rows][0])
     options = {"group": person if ROWS[rows][1] else None, "seed": seed}
-    size = {"trainings": 8} if audit == "few" else {}
-    report = ulib.audit(forest, (x, y), "retrain", compare=["identity"], **size, **options)
+    report = ulib.audit(forest, (x, y), "retrain", compare=["identity"], **options)
     verdicts = report.details["Methods"].set_index("Method")["Verdict"]
     return {
         name: (verdicts[name.title()], report.table[report.table["method"] == name])
@@ -59,32 +57,25 @@ def audits(adult: pd.DataFrame, audit: str, rows: str, seed: int) -> dict[str, t
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
-    parser.add_argument("--audit", choices=ATTACKS, default="few", help="trainings=8, or 48 shadows")
     parser.add_argument("--rows", choices=ROWS, nargs="+", default=["single", "repeated"])
-    parser.add_argument("--seeds", type=int, nargs=2, default=(1000, 1040), metavar=("FIRST", "END"))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(2000, 2020), metavar=("FIRST", "END"))
     args, adult = parser.parse_args(), load_tabular("adult")[0]
     warnings.filterwarnings("ignore", ".* rows repeat another")
     results = [json.loads(line) for line in args.file.read_text().splitlines()] if args.file.exists() else []
     for seed in range(*args.seeds):
         for rows in args.rows:
-            run = {"audit": args.audit, "rows": rows, "seed": seed}
+            run = {"rows": rows, "seed": seed}
             if any(run.items() <= result.items() for result in results):
                 continue
-            for method, (verdict, table) in audits(adult, args.audit, rows, seed).items():
-                auc = table[(table["attack"] == ATTACKS[args.audit]) & (table["metric"] == "auc")].iloc[0]
+            for method, (verdict, table) in audits(adult, rows, seed).items():
+                auc = table[(table["attack"] == "pooled") & (table["metric"] == "auc")].iloc[0]
                 covers = bool(auc["low"] <= 0.5 <= auc["high"])
                 results.append(
                     run | {"method": method, "verdict": verdict, "auc": auc["value"], "covers_half": covers}
                 )
             args.file.write_text("".join(json.dumps(result) + "\n" for result in results))
     table = pd.get_dummies(pd.DataFrame(results), columns=["verdict"], prefix="", prefix_sep="")
-    print(
-        table.drop(columns=["seed", "auc"])
-        .assign(audits=1)
-        .groupby(["audit", "rows", "method"])
-        .sum()
-        .to_string()
-    )
+    print(table.drop(columns=["seed", "auc"]).assign(audits=1).groupby(["rows", "method"]).sum().to_string())
 
 
 if __name__ == "__main__":

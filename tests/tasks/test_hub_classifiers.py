@@ -26,6 +26,14 @@ SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "i
 HEAD = {"id2label": dict(enumerate(NAMES)), "initializer_range": 0.3}
 
 
+class Stream(torch.utils.data.IterableDataset):
+    def __init__(self, items):
+        self.items = items
+
+    def __iter__(self):
+        return iter(self.items)
+
+
 def save(folder, *parts):
     for part in parts:
         part.save_pretrained(folder)
@@ -80,7 +88,7 @@ def test_a_text_classifier_is_read_as_its_pipeline_answers(text_folder, tokenize
     table.assign(label=LABELS).to_json(tmp_path / "rows.jsonl", orient="records", lines=True)
     encoded = tokenizer(TEXTS, padding=True, return_tensors="pt")
     tokenized = [{key: encoded[key][row] for key in encoded} | {"labels": Y[row]} for row in range(450)]
-    forms = [table, table.to_dict("records"), (encoded, Y), tokenized, *tmp_path.iterdir()]
+    forms = [table, table.to_dict("records"), Stream(tokenized), (encoded, Y), tokenized, *tmp_path.iterdir()]
     for data in [*forms, (TEXTS, np.char.upper(LABELS))]:
         np.testing.assert_allclose(read_answers(text_folder, text_folder, data), expected, atol=1e-5)
 
@@ -126,6 +134,7 @@ def test_an_image_classifier_is_read_as_its_pipeline_answers(image_folder, tmp_p
         (PIXELS[:40], Y[:40]),
         (PIXELS[:40].transpose(0, 3, 1, 2), Y[:40]),
         (processed, Y[:40]),
+        Stream(list(zip(PICTURES[:40], Y, strict=False))),
         [{"image": PICTURES[row], "file": f"{row}.png", "label": Y[row]} for row in range(40)],
         [{"pixel_values": processed[row], "labels": Y[row]} for row in range(40)],
     ]
@@ -195,6 +204,17 @@ def test_an_encoder_without_a_head_is_a_start_but_no_model_to_audit(tokenizer, t
 def test_texts_that_would_be_misread_are_refused(text_folder, data, message):
     with pytest.raises(ulib.UlibError, match=message):
         read_answers(text_folder, text_folder, data)
+
+
+def test_an_adapter_is_read_once_it_is_loaded(text_folder, tmp_path):
+    peft = pytest.importorskip("peft")
+    pipeline = transformers.pipeline("text-classification", text_folder)
+    settings = peft.LoraConfig(task_type="SEQ_CLS", r=2, init_lora_weights=False)
+    model = peft.get_peft_model(pipeline.model, settings).eval()  # which changes the pipeline's model too
+    expected = own_answers(pipeline, TEXTS[:20])
+    np.testing.assert_allclose(read_answers(model, model, (TEXTS, LABELS)), expected, atol=1e-5)
+    with pytest.raises(ulib.UlibError, match="Load it with peft"):
+        read_answers(save(tmp_path, model), model, (TEXTS, LABELS))
 
 
 def test_a_head_for_several_labels_at_once_is_refused(tokenizer, tmp_path):

@@ -41,7 +41,8 @@ def as_frame(data: Any) -> pd.DataFrame | None:
 
 def label_column(table: pd.DataFrame) -> Hashable:
     """The column that is named like a label, or else the last. Any doubt gets a warning."""
-    label, ends = first_named(table, LABEL_NAMES), table.columns[[0, -1]]
+    label = first_named(table, LABEL_NAMES)
+    ends = table.columns[[0, -1]]
     if label is None:
         warnings.warn(f"No column is called 'label', so the last, {ends[1]!r}, is the label.", stacklevel=5)
         return ends[1]

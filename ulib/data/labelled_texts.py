@@ -19,7 +19,8 @@ _ONE_TEXT = "ulib audits classifiers of one text. Give the examples as (texts, l
 
 def read_labelled_texts(data: Any, name: str) -> tuple[list[Any], np.ndarray]:
     """For each example a string, or its token ids without padding; and the labels."""
-    pairs = as_pairs(data, _text_or_ids) or Pairs(_items(data, name), encode=_text_or_ids)
+    if (pairs := as_pairs(data, _text_or_ids)) is None:
+        pairs = Pairs(_items(data, name), encode=_text_or_ids)
     if pairs.is_random:
         raise UlibError(
             f"{name} gives another text each time that it is asked for an example. Give the texts as they "

@@ -35,7 +35,8 @@ def take_group(parts: Mapping[str, Any], group: Any, *, texts: bool = False) -> 
                 "as an array with a name for each row."
             )
         column = group if group in table else find_column([*map(str, table)], group)
-        columns[name], table = table[column], table.drop(columns=column)
+        columns[name] = table[column]
+        table = table.drop(columns=column)
         rest[name] = (table, part[1]) if paired else table
     return rest, columns
 
@@ -58,7 +59,9 @@ def people_of(group: Any, sizes: Mapping[str, int]) -> np.ndarray:
 
 def check_apart(one: np.ndarray, other: np.ndarray, where: str) -> None:
     if len(both := np.intersect1d(one, other)):
-        names = ", ".join(map(repr, both[:5].tolist())) + f" and {len(both) - 5:,} more" * (len(both) > 5)
+        names = ", ".join(map(repr, both[:5].tolist()))
+        if len(both) > 5:
+            names += f" and {len(both) - 5:,} more"
         raise UlibError(
             f"By group, {names} {'has' if len(both) == 1 else 'have'} rows {where}. A model that keeps one "
             "row of a person still knows them, so put all of a person's rows on one side."

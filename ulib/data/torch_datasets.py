@@ -35,7 +35,9 @@ class Pairs(torch.utils.data.Dataset[tuple[Tensor, Any]]):
         collate: Callable[[list[Any]], Any] | None = None,
         encode: Callable[[Any], Any] | None = None,
     ) -> None:
-        self.items, self.collate, self.encode = items, collate, encode or as_tensor
+        self.items = items
+        self.collate = collate
+        self.encode = encode or as_tensor
 
     def __len__(self) -> int:
         return len(self.items)
@@ -124,7 +126,10 @@ def as_pairs(data: Any, encode: Callable[[Any], Any] | None = None) -> Pairs | N
 def zipped(data: Any, name: str) -> list[tuple[Any, Any]]:
     """`(x, y)` as a list of examples. `x` may be a table, or a dictionary of columns as from a tokenizer."""
     if not isinstance(data, tuple | list) or len(data) != 2:
-        raise UlibError(f"{name} must be a pair (x, y), a table, a file or a dataset with labels.")
+        raise UlibError(
+            f"{name} must be a pair (x, y), a table, a file or a dataset with labels. If it has splits, "
+            "choose one, as in dataset['train']."
+        )
     x, y = data
     if isinstance(x, Mapping):
         x = [dict(zip(x, row, strict=True)) for row in zip(*x.values(), strict=True)]

@@ -93,7 +93,8 @@ def read_part(data: Any, name: str) -> Part:
             raise TypeError(f"it is a {type(data).__name__}")
         if _several(data[0], data[1]):
             raise TypeError(f"x is {len(data[0])} arrays. {ONE_TENSOR.rstrip('.')}")
-        x, labels = as_tensor(data[0]), np.asarray(data[1].cpu() if torch.is_tensor(data[1]) else data[1])
+        x = as_tensor(data[0])
+        labels = np.asarray(data[1].cpu() if torch.is_tensor(data[1]) else data[1])
         if x.ndim == 0 or labels.ndim == 0:
             raise TypeError("it is a single example")
     except UlibError:

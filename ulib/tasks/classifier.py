@@ -92,7 +92,8 @@ class ClassifierTask(TensorTask):
             parts = {name: _loaded(one) for name, one in parts.items()}
         x, targets, redraws = self._joined(_with_one_numbering(parts))
         labels = [as_labels(one, name) for name, one in zip(parts, targets, strict=True)]
-        given, outputs = np.concatenate(labels), _logits(self.build(), x[:2]).shape[1]
+        given = np.concatenate(labels)
+        outputs = _logits(self.build(), x[:2]).shape[1]
         if self.options.classes is not None:
             numbers = {str(name): number for number, name in enumerate(self.options.classes)}
             for stranger in set(map(str, given)) - numbers.keys():

@@ -88,7 +88,8 @@ class FitTask(Task):
             raise
 
     def look(self, model: Any, examples: Pair, retained: Pair) -> Arrays:
-        (x, y), rng = examples, np.random.default_rng(0)
+        x, y = examples
+        rng = np.random.default_rng(0)
         views = {f"output {name}": values for name, values in self._output_views(model, x, y).items()}
         if _are_dictionaries(x) or (x.ndim == 2 and x.shape[1] > 1):
             near = [

@@ -64,7 +64,8 @@ class HubClassifierTask(ClassifierTask):
         labels = np.concatenate([as_labels(part.targets, name) for name, part in encoded.items()])
         self._named_outputs = False
         if self.options.classes is None and (names := self._class_names(labels)):
-            self.options, self._named_outputs = replace(self.options, classes=names), True
+            self.options = replace(self.options, classes=names)
+            self._named_outputs = True
         count = max(int(labels.max()) + 1, 2) if self.options.classes is None else len(self.options.classes)
         self.factory = partial(_fresh, self.factory, self.auto_class, count, prepare)
         return super()._join(encoded)

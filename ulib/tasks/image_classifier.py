@@ -34,7 +34,8 @@ class ImageClassifierTask(HubClassifierTask):
         encode = partial(_pixel_values, image_processor_of(model) or image_processor_of(self._start))
         parts = {}
         for name, items in self._parts.items():
-            pairs = as_pairs(items, encode) or Pairs(items, encode=encode)
+            if (pairs := as_pairs(items, encode)) is None:
+                pairs = Pairs(items, encode=encode)
             if not pairs.streams and len(pairs):
                 check_fits(len(pairs) * pairs[0][0].nbytes, name)
             parts[name] = read_part(pairs, name)

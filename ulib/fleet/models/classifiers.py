@@ -28,6 +28,11 @@ def is_pipeline(source: Any) -> bool:
 def classifier_kind(source: Any) -> str | None:
     """`TEXTS` or `IMAGES` for a model with a classifier's head, and None for anything else."""
     if is_named(source):
+        if _config(source, "adapter_config.json").get("task_type") == "SEQ_CLS":
+            raise UlibError(
+                f"{source} is a classifier's adapter, which does not record its labels. Load it with peft, "
+                "and pass the model itself."
+            )
         names = _config(source).get("architectures") or []
     else:
         model = source.model if is_pipeline(source) else source
@@ -110,6 +115,6 @@ def _mask_padding(padding: int, model: nn.Module, given: tuple[Any, ...], named:
     return (), named | {"input_ids": ids[:, :width], "attention_mask": mask[:, :width].long()}
 
 
-def _config(name: Any) -> dict[str, Any]:
-    file = model_folder(os.fspath(name)) / "config.json"
+def _config(name: Any, file_name: str = "config.json") -> dict[str, Any]:
+    file = model_folder(os.fspath(name)) / file_name
     return saved_settings(file) if file.exists() else {}
