@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 import ulib
+from ulib.cli import main
 from ulib.tasks import make_task
 
 transformers = pytest.importorskip("transformers")
@@ -170,6 +171,19 @@ def test_one_classifier_is_audited_against_a_retrained_one(kind, inputs, request
     for model in (original, save(tmp_path, original)):
         assert ulib.audit_model(model, **sets, retrained=retrained).verdict == "LEAK"
     assert ulib.audit_model(retrained, **sets, references=[start]).verdict != "LEAK"
+
+
+@pytest.mark.slow
+def test_the_command_audits_a_saved_classifier(text_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    start = transformers.pipeline("text-classification", text_folder)
+    for name, rows in [("original", 300), ("retrained", 150)]:
+        save(tmp_path / name, fine_tuned(start, TEXTS, rows))
+    for name, rows in ROWS.items():
+        pd.DataFrame({"text": TEXTS[rows], "label": Y[rows]}).to_csv(f"{name}.csv", index=False)
+    with pytest.raises(SystemExit) as ending:
+        main(["audit-model", "original", "--retrained=retrained", *(f"--{name}={name}.csv" for name in ROWS)])
+    assert ending.value.code == 1
 
 
 @pytest.mark.slow

@@ -54,6 +54,7 @@ def audit_model(
     import ulib
     from ulib.data.texts import column_roles, text_rows
     from ulib.files import check_writable
+    from ulib.fleet.models.classifiers import classifier_kind
     from ulib.tasks import TextTask
 
     def texts(file: Path) -> Any:
@@ -69,7 +70,7 @@ def audit_model(
         retrained=retrained,
         before=before,
         group=int(group) if group and group.isdecimal() else group,
-        task=TextTask,
+        task=None if classifier_kind(model) else TextTask,
         text_columns=column_roles(text_column),
         tokenizer=tokenizer,
         template=template and template.replace("\\n", "\n"),

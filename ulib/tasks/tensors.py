@@ -76,7 +76,8 @@ class TensorTask(NetworkTask):
         """All the inputs in the model's type, the targets of each part, and any random transform."""
         if len(parts) > 1 and any(map(_needs_encoding, parts.values())):
             raise UlibError(
-                "A trained network needs its inputs encoded as in training. Give each part as (x, y)."
+                "A network needs all its inputs encoded as in training, and each of these tables would be "
+                "standardised by itself. Encode them alike, and give each as (x, y)."
             )
         inputs, targets, sources = zip(*(read_part(one, name) for name, one in parts.items()), strict=True)
         if len({(x.shape[1:], x.dtype == torch.uint8) for x in inputs}) > 1:

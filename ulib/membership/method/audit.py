@@ -80,8 +80,8 @@ def audit(
     function runs anew every time.
 
     Args:
-        model_factory: Builds a fresh PyTorch classifier, or an unfitted scikit-learn estimator. For texts
-            it loads a causal language model, or is its folder or hub name.
+        model_factory: Builds a fresh PyTorch classifier or regressor, or an unfitted scikit-learn estimator.
+            For a causal language model or a Hugging Face classifier, it may be a folder or a hub name.
         data: `(x, y)` as arrays or tensors, a torch `Dataset`, or a path as for `load_images`. Inputs of type
             `uint8` are scaled to [0, 1]. A fifth of the examples, at most 3,000, is never trained on. Texts
             are given as to `ulib.audit_model`.
