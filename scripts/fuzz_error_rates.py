@@ -1,10 +1,13 @@
-"""How often `fuzz` is wrong when mechanisms with known answers are planted on real rows.
+"""How often `fuzz` is wrong, or undecided, about models of real tables.
 
-    python scripts/fuzz_error_rates.py --first-seed 1000 --seeds 20
+    python scripts/fuzz_error_rates.py --first-seed 2000 --seeds 20
 
-Each table gives a real target `z` and real covariates `w` and `age`; the columns `m` and `k` are planted.
-Adult and Cleveland come through `load_tabular`. NHANES needs `--nhanes FILE`, a table of the 2017-2018
-survey with the columns `ever_smoked` and `female`. The result is a Markdown table.
+The first study plants mechanisms with known answers. Each table gives a real target `z` and real covariates
+`w` and `age`; the columns `m` and `k` are planted. The second study plants nothing: it audits logistic
+regressions of real outcomes, under graphs that a user might write.
+
+Adult, Cleveland and Drug come through `load_tabular`. NHANES needs `--nhanes FILE`, a table of the 2017-2018
+survey with the columns age, female, ever_smoked, bmi, systolic_bp and heart_disease. The result is Markdown.
 """
 
 import argparse
@@ -15,6 +18,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.special import expit
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import ulib
 from ulib.causal import load_tabular
@@ -26,6 +33,14 @@ class Case(NamedTuple):
     columns: list[str]
     graph: str
     wrong: str  # the verdict that is certainly wrong
+
+
+class RealModel(NamedTuple):
+    dataset: str
+    outcome: str
+    columns: list[str]  # that the model reads
+    target: str
+    graph: str
 
 
 def noise(rng, table):
@@ -115,6 +130,31 @@ ON_ADULT = {
 }
 
 
+HEALTH = "age, female -> ever_smoked, bmi, systolic_bp; ever_smoked -> bmi, systolic_bp; bmi -> systolic_bp"
+PERSONALITY = "Age, Gender, Country -> Education, Nscore, Ascore, Cscore; Education -> Cscore"
+REAL_MODELS = [
+    RealModel("adult", "income", ["age"], "sex", "sex <-> age"),
+    RealModel("adult", "income", ["age", "race"], "sex", "sex <-> age, race"),
+    RealModel("cleveland", "exang", ["age"], "sex", "sex <-> age; age, sex -> chol, trestbps"),
+    RealModel("drug", "cocaine", ["Age", "Gender", "Nscore", "Ascore"], "Education", PERSONALITY),
+    RealModel("nhanes", "heart_disease", ["age", "female"], "ever_smoked", HEALTH),
+    # Only this model reads effects of its target. Its influence is near the tolerance, in a subgroup.
+    RealModel("nhanes", "heart_disease", ["age", "female", "bmi", "systolic_bp"], "ever_smoked", HEALTH),
+]
+
+
+def real_verdicts(case: RealModel, table: pd.DataFrame, seeds: range) -> Counter:
+    words = list(table[case.columns].select_dtypes(exclude="number"))
+    encoder = make_column_transformer((OneHotEncoder(), words), remainder=StandardScaler())
+    model = make_pipeline(encoder, LogisticRegression()).fit(table[case.columns], table[case.outcome])
+    options = {"target": case.target, "label": case.outcome, "graph": case.graph}
+    return Counter(ulib.fuzz(model, table, seed=seed, **options).verdict for seed in seeds)
+
+
+def cells(counts: Counter) -> str:
+    return " | ".join(str(counts[verdict]) for verdict in ("PASS", "LEAK", "INCONCLUSIVE"))
+
+
 def verdicts(case: Case, table: pd.DataFrame, seeds: range) -> Counter:
     def audit(seed: int) -> str:
         planted = table.assign(**case.plant(np.random.default_rng(seed), table))
@@ -140,13 +180,20 @@ def studies(nhanes: str | None) -> dict[str, tuple[pd.DataFrame, dict[str, Case]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=2000)
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--nhanes", metavar="FILE")
     asked = parser.parse_args()
+    seeds = range(asked.first_seed, asked.first_seed + asked.seeds)
     print("| Planted | Table | Wrong | PASS | LEAK | INCONCLUSIVE |\n|---|---|---|---|---|---|")
     for source, (table, cases) in studies(asked.nhanes).items():
         for name, case in cases.items():
-            counts = verdicts(case, table, range(asked.first_seed, asked.first_seed + asked.seeds))
-            cells = " | ".join(str(counts[verdict]) for verdict in ("PASS", "LEAK", "INCONCLUSIVE"))
-            print(f"| {name} | {source} | {case.wrong} | {cells} |", flush=True)
+            print(f"| {name} | {source} | {case.wrong} | {cells(verdicts(case, table, seeds))} |", flush=True)
+
+    print("\n| Table | Target | The model reads | PASS | LEAK | INCONCLUSIVE |\n|---|---|---|---|---|---|")
+    for real in REAL_MODELS:
+        if real.dataset == "nhanes" and not asked.nhanes:
+            continue
+        table = pd.read_csv(asked.nhanes) if real.dataset == "nhanes" else load_tabular(real.dataset)[0]
+        counts = real_verdicts(real, table, seeds)
+        print(f"| {real.dataset} | {real.target} | {', '.join(real.columns)} | {cells(counts)} |", flush=True)

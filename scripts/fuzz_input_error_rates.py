@@ -1,4 +1,4 @@
-"""How often `fuzz` is wrong about images and texts, with sound and faulty editors.
+"""How often `fuzz` is wrong about images and texts, with sound and faulty editors and with versions.
 
     python scripts/fuzz_input_error_rates.py --first-seed 2000 --seeds 20
 
@@ -24,6 +24,7 @@ import ulib
 from ulib.causal import load_tabular
 
 EDITORS = ("sound", "lossy", "biased", "idle", "incomplete")
+VERSIONS = ("exact versions", "noisy versions")
 MODELS = {"ignores the site": 0.0, "reads the signature": 1.0}  # the signature's weight, in log-odds
 
 
@@ -119,6 +120,19 @@ def editor(world: Images | Texts, kind: str, rng: np.random.Generator) -> Callab
     return edit
 
 
+def with_versions(
+    world: Images | Texts, table: pd.DataFrame, inputs: Any, noisy: bool, rng: np.random.Generator
+) -> tuple[pd.DataFrame, Any]:
+    """Each input, a version from the other site and one from its own. If `noisy`, both are damaged."""
+    site = table["site"].to_numpy()
+    versions = [*world.retraced(inputs.copy(), site, 1 - site, signature=True), *inputs]
+    if noisy:
+        versions = [world.damaged(version, rng) for version in versions]
+    items = table.assign(item=np.arange(len(table)))
+    rows = pd.concat([items, items.assign(site=1 - site), items], ignore_index=True)
+    return rows, np.array([*inputs, *versions])
+
+
 def audit(
     world: Images | Texts, kind: str, weight: float, seed: int, rows: int = 1_000, **options: Any
 ) -> tuple[ulib.Report, float]:
@@ -135,7 +149,12 @@ def audit(
     flipped = editor(world, "sound", rng)(inputs.copy(), table, table.assign(site=1 - table["site"]))
     truth = float(abs(model(flipped) - model(inputs)).mean())
     usual = {"target": "site", "label": "outcome", "graph": "outcome -> site", "seed": seed}
-    return ulib.fuzz(model, table, inputs=inputs, edit=editor(world, kind, rng), **usual | options), truth
+    if kind in VERSIONS:
+        table, inputs = with_versions(world, table, inputs, kind == "noisy versions", rng)
+        usual["versions"] = "item"
+    else:
+        usual["edit"] = editor(world, kind, rng)
+    return ulib.fuzz(model, table, inputs=inputs, **usual | options), truth
 
 
 def counted(world: Images | Texts, kind: str, weight: float, seeds: range) -> Counter[str]:
@@ -162,7 +181,7 @@ if __name__ == "__main__":
     seeds = range(asked.first_seed, asked.first_seed + asked.seeds)
     print("| Inputs | Editor | Model | PASS | LEAK | INCONCLUSIVE | Covered |\n|---|---|---|---|---|---|---|")
     for medium, world in {"images": Images(), "texts": reviews()}.items():
-        for kind in EDITORS:
+        for kind in (*EDITORS, *VERSIONS):
             for name, weight in MODELS.items():
                 counts = counted(world, kind, weight, seeds)
                 cells = " | ".join(str(counts[key]) for key in ("PASS", "LEAK", "INCONCLUSIVE", "cover"))

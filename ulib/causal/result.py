@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 
 from ulib.causal.graphs import Edge
-from ulib.causal.model.routes import TOTAL, Route, standard_routes
+from ulib.causal.model.routes import DIRECT, FIRST_HOP, TOTAL, Route, standard_routes
 from ulib.report import Estimate, Rule
 from ulib.report.verdict import INCONCLUSIVE, LEAK, PASS
 
@@ -38,15 +38,21 @@ class Effect:
     queries_needed: float | None  # if more probes could change the verdict
     floor: float = np.nan  # the effect of a placebo, if the paths have fitted mechanisms
     wants_rows: bool = False  # undecided for the error of the fit
-    unshown: list[Edge] = field(
-        default_factory=list
-    )  # edges that a leak would need, and the table does not show
+    unshown: list[Edge] = field(default_factory=list)  # edges that a leak needs and the table does not show
     sham: float = np.nan  # the effect of an edit that leaves every attribute as it was
     within_sham: bool = False  # undecided because any edit moves the score about as much
 
     @property
     def title(self) -> str:
         return title_of(self.name, self.subgroup)
+
+    @property
+    def way(self) -> str:
+        """How the change travels in this test, and in which rows."""
+        assert self.route
+        ways = {TOTAL: "along all paths", DIRECT: "by itself", FIRST_HOP: f"through {self.route.nodes[-1]}"}
+        where = "" if self.subgroup == ALL else f", where {self.subgroup}"
+        return ways.get(self.route.kind, f"along {self.name}") + where
 
     @property
     def is_complement(self) -> bool:

@@ -83,7 +83,7 @@ def _more_rows(result: FuzzResult) -> Forecast:
 
 def _beside_sham(result: FuzzResult) -> Forecast:
     worst = max((effect for effect in result.causal if effect.within_sham), key=lambda one: one.size.value)
-    start = f"The effect of {worst.title} is {worst.size.value:.3f}."
+    start = f"When {result.target} changes {worst.way}, the score moves by {worst.size.value:.3f}."
     if result.inputs and result.inputs.unconfirmed is not None:
         return Forecast()  # a rule of its own says why
     if not result.versions:

@@ -12,7 +12,7 @@ _GIVE_A_READER = "Give more inputs, or a `reader`: a function that tells {} from
 def input_rules(result: FuzzResult) -> Iterator[Rule]:
     found, target = result.inputs, result.target
     if found and found.editor:
-        yield from _editor_rules(found.editor, target, result.noun)
+        yield from _editor_rules(found.editor, result)
     if found and found.versions:
         yield from _versions_rules(found.versions, target)
     if found and found.unconfirmed is not None and any(effect.within_sham for effect in result.causal):
@@ -30,7 +30,17 @@ def input_rules(result: FuzzResult) -> Iterator[Rule]:
         )
 
 
-def _editor_rules(test: EditorTest, target: str, noun: str) -> Iterator[Rule]:
+def change_every_trace(result: FuzzResult) -> str:
+    """What to do when the inputs show the target in a way that no edit moves."""
+    source, target = "versions" if result.versions else "editor", result.target
+    return (
+        f"Make the {source} change every trace of {target}. If the {result.noun}s show something that only "
+        f"goes with {target}, such as the outcome, add that to the table and the graph."
+    )
+
+
+def _editor_rules(test: EditorTest, result: FuzzResult) -> Iterator[Rule]:
+    target, noun = result.target, result.noun
     if test.sees_target:
         measured = f"{max(test.moved, 0):.0%} of the real difference"
         outcome = MET if test.moved >= _LEAST_MOVED else FAILED
@@ -51,8 +61,7 @@ def _editor_rules(test: EditorTest, target: str, noun: str) -> Iterator[Rule]:
         f"The old value of {target} can still be read from edited {noun}s. Either a trace remains which no "
         "edit moves, or the editor leaves a mark of its own.",
         asks=f"Does an edit remove every trace of the old {target}?",
-        remedy=f"Make the editor change every trace of {target}. If the {noun}s show something that only "
-        f"goes with {target}, such as the outcome, add that to the table and the graph.",
+        remedy=change_every_trace(result),
     )
 
 

@@ -6,9 +6,9 @@ import networkx as nx
 import numpy as np
 
 from ulib.causal.model.discovery import difference
-from ulib.causal.model.routes import DIRECT, FIRST_HOP, TOTAL
+from ulib.causal.model.routes import DIRECT, FIRST_HOP
 from ulib.causal.report import forecasts
-from ulib.causal.report.input_rules import input_rules
+from ulib.causal.report.input_rules import change_every_trace, input_rules
 from ulib.causal.result import ALL, Effect, FuzzResult, overall
 from ulib.report.verdict import FAILED, INCONCLUSIVE, LEAK, MET, PASS, UNDECIDED, Rule
 
@@ -25,14 +25,6 @@ def rules_of(result: FuzzResult) -> list[Rule]:
         *_column_rules(result),
         *_real_row_rules(result),
     ]
-
-
-def way(effect: Effect) -> str:
-    """How the change travels in this test, and in which rows."""
-    assert effect.route
-    ways = {TOTAL: "along all paths", DIRECT: "by itself", FIRST_HOP: f"through {effect.route.nodes[-1]}"}
-    where = "" if effect.subgroup == ALL else f", where {effect.subgroup}"
-    return ways.get(effect.route.kind, f"along {effect.name}") + where
 
 
 def _path_rules(result: FuzzResult) -> Iterator[Rule]:
@@ -56,7 +48,7 @@ def _path_rules(result: FuzzResult) -> Iterator[Rule]:
             _OUTCOMES[effect.verdict],
             reason,
             accuses=True,
-            asks=f"Does the score stay the same when {result.target} changes {way(effect)}?",
+            asks=f"Does the score stay the same when {result.target} changes {effect.way}?",
             remedy=remedy,
             estimate=effect.size,
         )
@@ -244,13 +236,8 @@ def _unexplained(result: FuzzResult, carriers: list[str]) -> tuple[str, str]:
         questions.append(f"add {result.label} -> {target} if the outcome decides {target}")
     choice = f"{'; '.join(questions)}. Which is true? The table cannot tell."
     if result.inputs:
-        source = "versions" if result.versions else "editor"
         explanation = f"A trace of {target} remains which no edit moves, or the graph lacks an edge"
-        return (
-            f"{explanation}: {choice}" if questions else f"{explanation}.",
-            f"Make the {source} change every trace of {target}. If the gap has another cause, add it to the "
-            "table and the graph.",
-        )
+        return f"{explanation}: {choice}" if questions else f"{explanation}.", change_every_trace(result)
     if unjoined:
         return (
             f"The graph does not explain that. It is carried by {', '.join(unjoined)}: {choice}",

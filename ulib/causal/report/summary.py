@@ -6,7 +6,6 @@ from ulib.causal.graphs import edge_text
 from ulib.causal.model.mechanisms import Additive
 from ulib.causal.model.routes import DIRECT
 from ulib.causal.report import caveats, estimates
-from ulib.causal.report.rules import way
 from ulib.causal.result import ALL, FuzzResult, overall
 from ulib.report.verdict import FAILED, LEAK, PASS
 
@@ -33,7 +32,7 @@ def paragraph(result: FuzzResult, verdict: str) -> str:
     if verdict == LEAK:
         worst = result.ranked[0]
         return (
-            f"The model has not forgotten {target}. When {target} changes {way(worst)}, the score moves by "
+            f"The model has not forgotten {target}. When {target} changes {worst.way}, the score moves by "
             f"about {worst.size.value:.2g}{beyond}. {method}"
         )
     if verdict == PASS:
