@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn.tree import DecisionTreeRegressor
-from statsmodels.stats.multitest import multipletests
 
 from ulib.causal.model.columns import CATEGORICAL, EncodedColumn
 from ulib.causal.model.encoding import Records
@@ -138,10 +137,13 @@ def score_gap(
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:
-    """Holm's correction, in the order given."""
-    if len(p_values) < 2:
-        return np.array(p_values, float)
-    return multipletests(p_values, method="holm")[1]
+    """Holm's correction, in the order given.
+
+    statsmodels' version runs the garbage collector, which takes about as long as a small audit.
+    """
+    order = np.argsort(p_values)
+    scaled = np.asarray(p_values, float)[order] * np.arange(len(order), 0, -1)
+    return np.maximum.accumulate(scaled).clip(max=1)[np.argsort(order)]
 
 
 def whitening(covariance: np.ndarray) -> np.ndarray:

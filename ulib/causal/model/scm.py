@@ -67,7 +67,6 @@ class CausalModel:
         # Shared with the models under other graphs, and keyed by a column and its causes.
         self._fitted: dict[tuple[str, frozenset[str]], Mechanism] = {}
         self._p_value = lru_cache(None)(partial(edge_p_value, records))
-        self._holm = lru_cache(None)(holm)  # statsmodels collects garbage on every call
         self._fit(given)
 
     def under(self, graph: nx.DiGraph, records: Records | None = None) -> "CausalModel":
@@ -105,7 +104,7 @@ class CausalModel:
         if edge[0] != self.target:
             return self._edge_p_value(edge) * sum(cause in self.mechanisms for cause, _ in fitted) < level
         hops = [hop for hop in fitted if hop[0] == self.target]
-        return self._holm(tuple(map(self._edge_p_value, hops)))[hops.index(edge)] < level
+        return holm([self._edge_p_value(hop) for hop in hops])[hops.index(edge)] < level
 
     def _edge_p_value(self, edge: Edge) -> float:
         return self._p_value(*edge, tuple(sorted(set(self.graph.predecessors(edge[1])) - {edge[0]})))
