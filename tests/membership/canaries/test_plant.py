@@ -110,6 +110,14 @@ def test_every_form_is_loaded_as_it_was_saved(data, file, tmp_path):
         assert (type(canaries.x), type(canaries.y)) == (type(data[0]), type(data[1]))
 
 
+def test_a_made_up_image_blends_its_blocks_as_bilinear_resizing_does():
+    x = torch.randint(256, (300, 3, 32, 32), dtype=torch.uint8)
+    canaries = ulib.plant((x, LABELS))
+    blocks = canaries.planted.style.codebook.decode(canaries.planted.codes[0]).to_numpy(float)
+    resized = torch.nn.functional.interpolate(torch.tensor(blocks).view(-1, 3, 4, 4), 32, mode="bilinear")
+    assert (canaries.x[:2] - resized).abs().max() <= 0.5
+
+
 def test_only_the_text_of_a_language_models_table_is_made_of_words():
     canaries = ulib.plant(pd.DataFrame({"text": TEXTS, "source": "forum"}))
     assert canaries.y is None

@@ -29,12 +29,15 @@ class Form:
         shape: Of one example in an array or a tensor.
         dtype: Of an array or a tensor.
         name: Of a series.
+        smooth: Whether an image's blocks blend into each other. A CNN that is trained on shifted copies
+            remembers such an image far better.
     """
 
     container: str
     shape: tuple[int, ...] = ()
     dtype: str = ""
     name: str | int | None = None
+    smooth: bool = False
 
     @classmethod
     def of(cls, values: Any) -> Self:
@@ -104,11 +107,18 @@ class Form:
                     for chat in table.to_dict("records")
                 ]
         array = table.to_numpy().reshape(len(table), *self._grid)
-        for axis, (length, blocks) in enumerate(zip(self.shape, self._grid, strict=True), 1):
-            array = array.take(np.arange(length) * blocks // length, axis)
+        for axis, length in enumerate(self.shape, 1):
+            array = (_blended if self.smooth else _repeated)(array, length, axis)
+        if self.smooth and self.dtype == "uint8":
+            array = array.round()
         if self.container == "tensor":
             return torch.tensor(array, dtype=getattr(torch, self.dtype))
         return array.astype(self.dtype)
+
+    @property
+    def holds_images(self) -> bool:
+        """Other whole numbers than bytes are more likely to be codes, such as tokens."""
+        return len(self.shape) > 1 and ("float" in self.dtype or self.dtype == "uint8")
 
     @property
     def _grid(self) -> tuple[int, ...]:
@@ -119,3 +129,15 @@ class Form:
         while np.prod(np.minimum(self.shape, side)) < _FEWEST_BLOCKS and side < max(self.shape):
             side *= 2
         return tuple(min(length, side) for length in self.shape)
+
+
+def _repeated(blocks: np.ndarray, length: int, axis: int) -> np.ndarray:
+    return blocks.take(np.arange(length) * blocks.shape[axis] // length, axis)
+
+
+def _blended(blocks: np.ndarray, length: int, axis: int) -> np.ndarray:
+    """Each value lies on the line between the centres of its two nearest blocks."""
+    count = blocks.shape[axis]
+    positions = (np.arange(length) + 0.5) * count / length - 0.5
+    weights = np.array([np.interp(positions, np.arange(count), one) for one in np.eye(count)], np.float32)
+    return np.moveaxis(np.moveaxis(blocks, axis, -1) @ weights, -1, axis)

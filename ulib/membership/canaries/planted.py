@@ -5,7 +5,7 @@ import os
 import secrets
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +24,7 @@ from ulib.membership.canaries.shifts import decoys_needed
 
 SHARE = 0.02  # of the data's rows, at most, unless the user asks for more
 _USUAL_PEOPLE, _FEW_PEOPLE, _MOST_PEOPLE = 60, 20, 100
+_USUAL_IMAGES = 30  # a model of images needs many rows to remember one, so there is room for fewer
 _USUAL_ROWS, _MOST_ROWS = 4, 16
 _PEOPLE_LIMIT = 1000
 
@@ -137,7 +138,10 @@ def plant(
     seed = int.from_bytes(digest)
     real = read_real_data(data, label=label, group=group, are_texts=bool(text_columns), reading=reading)
     generator = Generator.fit(real.x, real.y, seed=seed, people=real.people, regression=regression)
-    people, rows = _size(len(real.x), people, rows)
+    form = generator.style.x_form
+    if form.holds_images:
+        generator = replace(generator, style=replace(generator.style, x_form=replace(form, smooth=True)))
+    people, rows = _size(len(real.x), people, rows, _USUAL_IMAGES if form.holds_images else _USUAL_PEOPLE)
     planted = generator.make_up(people, rows, seed + 1)
     decoys = generator.make_up(decoys_needed(people), 1, seed + 2)
     names = _names(people, real.group, tag=hashlib.sha256(digest).hexdigest()[:4])
@@ -159,7 +163,7 @@ def _file_type(data: Any, labels: Any) -> str:
     return "jsonl" if labels is None or is_json(file) else "csv"
 
 
-def _size(real_rows: int, people: int | None, rows: int | None) -> tuple[int, int]:
+def _size(real_rows: int, people: int | None, rows: int | None, usual_people: int) -> tuple[int, int]:
     """The people and the rows of each. Whichever is not given is chosen to fit in 2% of the data."""
     room = int(SHARE * real_rows)
     if people is not None:
@@ -174,7 +178,7 @@ def _size(real_rows: int, people: int | None, rows: int | None) -> tuple[int, in
         rows = int(np.clip(room // people, 1, _MOST_ROWS))
     else:
         fewest_rows = int(np.clip(room // _FEW_PEOPLE, 2, _USUAL_ROWS))
-        rows = int(np.clip(room // _USUAL_PEOPLE, fewest_rows, _MOST_ROWS))
+        rows = int(np.clip(room // usual_people, fewest_rows, _MOST_ROWS))
     if people is None:
         people = min(room // rows, _MOST_PEOPLE)
     if people < 2:

@@ -17,7 +17,6 @@ POWER = "What this check could have caught"
 _SKIPPED = (1, 2, 3, 5, 10, 20, 50)
 _GOOD_POWER = 0.8
 _MOST_NAMED = 10  # in a sentence
-_DECOYS_DRAWN = 2000
 _SCOPE = "This tests the deletion pipeline, and not any real person's record."
 _ADVICE = {
     LEAK: ["Until then, assume that real requests which took the same way were missed too."],
@@ -73,7 +72,7 @@ def report_on(found: Standing, rules: Sequence[Rule], people: np.ndarray) -> Rep
             f"We planted {len(people)} made-up people in the training data, and sent the deletion requests "
             f"of {len(table)} of them through the pipeline. We ranked the model's confidence in each among "
             f"that in {len(found.model.decoys):,} decoys, which came from the same generator and were never "
-            "trained on. Further decoys served to allow for how easy each person is. The deleted "
+            "trained on (Carlini et al., 2019). Further decoys showed how easy each person is. The deleted "
             "canaries were tested together (Mann and Whitney) and one by one (Bonferroni), each at a "
             f"two-sided level of {ALPHA:.1%}. The interval of the trace is Fieller's."
         ),
@@ -155,7 +154,7 @@ def _draw(found: Standing, verdict: str) -> Figure:
     ax = figure.subplots()
     decoys = found.model.decoys
     rows = {
-        "Decoys, never\ntrained on": (decoys[:_DECOYS_DRAWN], color(INCONCLUSIVE)),
+        "Decoys, never\ntrained on": (decoys, color(INCONCLUSIVE)),
         "Deleted\ncanaries": (found.deleted, color(LEAK if verdict == LEAK else "finetune")),
         "Kept\ncanaries": (found.kept, color("identity")),
         "Deleted canaries\nin the earlier model": (found.earlier, color("identity")),
@@ -163,7 +162,7 @@ def _draw(found: Standing, verdict: str) -> Figure:
     rows = {name: row for name, row in rows.items() if len(row[0])}
     rng = np.random.default_rng(0)
     for height, (shifts, ink) in enumerate(rows.values()):
-        size, opacity = (28, 0.85) if height else (6, 0.3)
+        size, opacity = (28, 0.85) if height else (5, 0.25)
         heights = height + rng.uniform(-0.28, 0.28, len(shifts))
         ax.scatter(shifts, heights, s=size, color=ink, alpha=opacity, linewidths=0)
     for edge in (decoys.min(), decoys.max()):
