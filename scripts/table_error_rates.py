@@ -1,6 +1,6 @@
 """How often `ulib.audit` is wrong about a random forest on Adult, with one row a person and with several.
 
-    python scripts/table_error_rates.py rates.jsonl --seeds 2000 2020
+    python scripts/table_error_rates.py rates.jsonl --seeds 2000 2030
 
 Each seed draws 3,000 people. With repeated rows each has one to five, which differ in the hours worked and
 sometimes not at all. A stopped run resumes from the file.
@@ -58,7 +58,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
     parser.add_argument("--rows", choices=ROWS, nargs="+", default=["single", "repeated"])
-    parser.add_argument("--seeds", type=int, nargs=2, default=(2000, 2020), metavar=("FIRST", "END"))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(2000, 2030), metavar=("FIRST", "END"))
     args, adult = parser.parse_args(), load_tabular("adult")[0]
     warnings.filterwarnings("ignore", ".* rows repeat another")
     results = [json.loads(line) for line in args.file.read_text().splitlines()] if args.file.exists() else []
