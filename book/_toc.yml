@@ -5,6 +5,7 @@ parts:
   - caption: Start here
     chapters:
       - file: first_audit
+      - file: planted_people
   - caption: Membership inference
     chapters:
       - file: method_ranking
@@ -33,6 +34,7 @@ parts:
       - file: manual/metrics
       - file: manual/few_trainings
       - file: manual/one_model
+      - file: manual/planted_people
       - file: manual/tables_and_people
       - file: manual/datasets_and_classifiers
       - file: manual/language_models

@@ -18,6 +18,7 @@ from ulib.studies.parameters import declared, fill, values
 
 STUDIES = (
     "first_audit",
+    "planted_people",
     "method_ranking",
     "vision_benchmarks",
     "ruli_games",

@@ -101,7 +101,7 @@ def _summary(found: Standing, rules: Sequence[Rule], details: dict[str, pd.DataF
     requests = "1 made-up person" if count == 1 else f"{count} made-up people"
     opening = f"The pipeline was asked to delete {requests} (canaries) from the model."
     if verdict == LEAK:
-        return ["The model has not forgotten.", opening, _who(details["People"]), *_remaining(found)]
+        return ["The model has not forgotten.", opening, _who(found, details["People"]), *_remaining(found)]
     if verdict == PASS:
         finding = "The model now treats them like decoys: made-up people whom it never saw."
         return [
@@ -116,22 +116,22 @@ def _summary(found: Standing, rules: Sequence[Rule], details: dict[str, pd.DataF
     return ["The check can neither show a leak nor clear the pipeline.", opening, decider.reason]
 
 
-def _who(people: pd.DataFrame) -> str:
+def _who(found: Standing, people: pd.DataFrame) -> str:
     known = people["person"][people["still_known"]].astype(str).tolist()
+    group = "As a group, they differ from people whom the model never saw"
     if not known:
-        return "No one of them stands out alone, but as a group they differ from people the model never saw."
+        return f"{group}, although no one stands out alone."
     more = f" and {len(known) - _MOST_NAMED} more" if len(known) > _MOST_NAMED else ""
-    return f"The model still knows {len(known)} of them: {', '.join(known[:_MOST_NAMED])}{more}."
+    named = f"The model still knows {len(known)} of them: {', '.join(known[:_MOST_NAMED])}{more}."
+    return f"{group}. {named}" if found.p_together <= ALPHA else named
 
 
 def _remaining(found: Standing) -> list[str]:
     value, low, high, status = found.trace
     if status != "ok":
         return []
-    sentence = (
-        f"Of the trace that training left, {value:z.0%} remains (95% interval {low:z.0%} to {high:z.0%})."
-    )
-    return [sentence.replace("-", "−")]
+    share = f"{value:z.0%} of the trace that training left (95% interval {low:z.0%} to {high:z.0%})"
+    return [f"On average, the deleted canaries keep {share.replace('-', '−')}."]
 
 
 def _could_have_caught(power: pd.DataFrame, count: int) -> str:
