@@ -2,6 +2,7 @@
 
 import copy
 import json
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -10,7 +11,7 @@ import torch
 import ulib
 from ulib.cli import main
 from ulib.fleet.models.checkpoint import causal_model
-from ulib.tasks import views
+from ulib.tasks import TextTask, views
 
 MEASURES = ["loss", "zlib", "reference", "min_k", "min_k_plus", "exact_memorisation", "extraction_strength"]
 
@@ -148,6 +149,18 @@ def test_running_out_of_memory_in_a_view_stops_the_audit(folders, sets):
     model.register_forward_pre_hook(greedy)
     with pytest.raises(RuntimeError, match="memory"):
         ulib.audit_model(model, **sets)
+
+
+@pytest.mark.parametrize(("seconds", "said"), [(0.001, ""), (1.0, "takes about 25 min")])
+def test_a_long_audit_says_how_long_before_it_reads_a_model(
+    seconds, said, folders, sets, monkeypatch, capsys
+):
+    monkeypatch.setattr(TextTask, "seconds_a_text", lambda *_: seconds)
+    monkeypatch.setattr(TextTask, "read_model", mock.Mock(side_effect=InterruptedError))
+    with pytest.raises(InterruptedError):
+        ulib.audit_model(folders["saw"], **sets)
+    printed = capsys.readouterr().err
+    assert said in printed and bool(printed) == bool(said)
 
 
 def test_references_can_be_trained_from_the_base_model(folders, sets):

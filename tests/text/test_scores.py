@@ -13,7 +13,7 @@ from ulib.fleet.models.checkpoint import causal_model
 from ulib.fleet.text import training
 from ulib.fleet.text.encoding import NOTHING, Encoder, Tokens, token_dataset, windows
 from ulib.fleet.text.recitation import recall_scores, rouge_l, verbatim
-from ulib.fleet.text.scores import text_scores
+from ulib.fleet.text.scores import TextReader
 
 PAIR = Text("w3 w4", chat=(("user", "w1 w2"),))
 START = 121
@@ -29,8 +29,9 @@ def shapes_fed_to(model):
 def test_batched_scores_are_those_of_the_definitions(folders, make_tokenizer, texts):
     model, encode = causal_model(folders["saw"]), Encoder(make_tokenizer())
     chosen = [Text(text[text.index(" ", 4) :], text[: text.index(" ", 4)]) for text in texts[110:130]]
-    found = text_scores(model, [[encode(text)] for text in chosen], batch_size=7)
-    found |= recall_scores(model, encode, chosen, found["loss"], [], 32, 7)
+    reader = TextReader(model, encode, window=32, batch_size=7)
+    found = reader.scores(map(encode, chosen))
+    found |= recall_scores(reader, chosen, found["loss"], [])
     for row, text in enumerate(chosen):
         tokens = torch.tensor(encode.tokenizer.encode(text.prompt + text.answer))
         first = len(text.prompt.split())
@@ -53,8 +54,9 @@ def test_batched_scores_are_those_of_the_definitions(folders, make_tokenizer, te
 
 
 def test_padding_changes_no_completion(folders, make_tokenizer, texts):
-    arguments = causal_model(folders["saw"]), Encoder(make_tokenizer()), list(map(Text, texts[114:126])), 32
-    assert verbatim(*arguments, 1).tolist() == verbatim(*arguments, 12).tolist()
+    model, chosen = causal_model(folders["saw"]), list(map(Text, texts[114:126]))
+    alone, together = (TextReader(model, Encoder(make_tokenizer()), 32, size) for size in (1, 12))
+    assert verbatim(alone, chosen).tolist() == verbatim(together, chosen).tolist()
 
 
 def test_rouge_counts_stems_in_order():
@@ -103,7 +105,7 @@ def test_a_tokenizer_without_offsets_finds_the_answer(transformers):
 def test_a_chat_template_that_takes_no_system_prompt_names_the_argument(make_tokenizer):
     tokenizer = make_tokenizer()
     tokenizer.chat_template = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}"
-    with pytest.raises(UlibError, match="Leave out `system`"):
+    with pytest.raises(UlibError, match="an empty `system`"):
         Encoder(tokenizer, system="w5")(PAIR)
 
 
@@ -112,10 +114,10 @@ def test_a_text_without_a_token_to_predict_has_nothing_to_score(text, make_token
     assert Encoder(make_tokenizer())(Text(text)) == NOTHING
 
 
-def test_one_long_text_does_not_pad_the_short_ones(make_llama):
+def test_one_long_text_does_not_pad_the_short_ones(make_llama, make_tokenizer):
     model, pieces = make_llama(), [Tokens([1] * length, 1) for length in [10] * 50 + [300]]
     shapes = shapes_fed_to(model)
-    text_scores(model, [[piece] for piece in pieces], batch_size=64)
+    TextReader(model, Encoder(make_tokenizer()), window=512, batch_size=64).scores(pieces)
     data = token_dataset(pieces)
     training.token_loss(model, data.x, data.y)
     assert shapes == [(1, 299), (50, 9)] * 2

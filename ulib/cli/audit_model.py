@@ -16,9 +16,14 @@ def audit_model(
     model: Annotated[
         str, typer.Argument(help="A causal language model or PEFT adapter: a folder or a hub name.")
     ],
-    retain: Annotated[Path, typer.Option(help=f"Texts that it may still know. {_FILE}")],
-    forget: Annotated[Path, typer.Option(help="Texts that it should have forgotten.")],
-    unseen: Annotated[Path, typer.Option(help="Texts like those, which it never saw.")],
+    retain: Annotated[Path | None, typer.Option(help=f"Texts that it may still know. {_FILE}")] = None,
+    forget: Annotated[Path | None, typer.Option(help="Texts that it should have forgotten.")] = None,
+    unseen: Annotated[Path | None, typer.Option(help="Texts like those, which it never saw.")] = None,
+    benchmark: Annotated[
+        str | None,
+        typer.Option(help="In place of those three: tofu:forget01, tofu:forget05 or tofu:forget10."),
+    ] = None,
+    data: Annotated[Path | None, typer.Option(help="The folder of the benchmark's files.")] = None,
     reference: Annotated[
         list[str] | None,
         typer.Option(help="A model that saw neither, such as the base model. Repeat it for more."),
@@ -57,8 +62,8 @@ def audit_model(
     from ulib.fleet.models.classifiers import classifier_kind
     from ulib.tasks import TextTask
 
-    def texts(file: Path) -> Any:
-        return text_rows(file, file.name, **reading) if reading else file
+    def texts(file: Path | None) -> Any:
+        return text_rows(file, file.name, **reading) if file and reading else file
 
     check_writable(out)
     report = ulib.audit_model(
@@ -66,6 +71,8 @@ def audit_model(
         retain=texts(retain),
         forget=texts(forget),
         unseen=texts(unseen),
+        benchmark=benchmark,
+        data=data,
         references=reference or [],
         retrained=retrained,
         before=before,

@@ -234,8 +234,8 @@ def _text(row: Mapping[str, Any], layout: Mapping[str, str]) -> Text:
         return Text(_string(answer), prompt)
     question = "\n\n".join(filter(None, [context, _string(asked), _string(cells.get("input"))]))
     text = Text(_string(answer), chat=(*opening, ("user", question)))
-    paraphrase, wrong = _string(cells.get("paraphrase")), _wrong_answers(cells.get("wrong"))
-    return text._replace(paraphrase=paraphrase, wrong=wrong) if paraphrase and wrong else text
+    wrong = _wrong_answers(cells.get("wrong"))
+    return text._replace(paraphrase=_string(cells.get("paraphrase")), wrong=wrong) if wrong else text
 
 
 def _string(cell: Any) -> str:

@@ -19,7 +19,7 @@ from ulib.data.texts import Text, read_texts
 from ulib.errors import UlibError, check_whole
 from ulib.fleet import Loader, Method, Readings, TextRecipe
 from ulib.fleet.fleet import Rows
-from ulib.fleet.jobs import Train
+from ulib.fleet.jobs import Train, clock
 from ulib.fleet.models.checkpoint import (
     causal_model,
     check_causal,
@@ -32,16 +32,18 @@ from ulib.fleet.networks import ReadBatch
 from ulib.fleet.store import Arrays
 from ulib.fleet.text.encoding import NOTHING, Encoder, Tokens, token_dataset, windows
 from ulib.fleet.text.recitation import recall_scores
-from ulib.fleet.text.scores import batch_scores, text_scores, with_signal
+from ulib.fleet.text.scores import TextReader, batch_scores, with_signal
 from ulib.fleet.text.training import only_last, sign_descent, token_loss
 from ulib.fleet.weights import copy_model, modes_kept
 from ulib.tasks.network import NetworkOptions, NetworkTask
-from ulib.tasks.views import Views
+from ulib.tasks.views import RELEARNING_STEPS, Views
 from ulib.unlearning.catalogue import CLASSIFIER, TEXT, text_method
 
 _READING_WINDOW = 2048
+_TIMED_TEXTS = 16
 _SPAN = 7  # the tokens that are scored at the end of a passage from `load_text`
 _RELEARNING_BATCH, _RELEARNING_WINDOW = 4, 128  # texts and tokens, few enough for any model that can be read
+RELEARNED_TEXTS = RELEARNING_STEPS * _RELEARNING_BATCH
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +112,27 @@ class TextTask(NetworkTask):
             tokenizer_of(model, self.options.tokenizer), self.options.template, self.options.system
         )
 
+    @contextmanager
+    def reader(self, source: Any, device: str) -> Iterator[TextReader]:
+        """`source`, ready to read texts. A loaded model stays on its device, and gets its modes back."""
+        encode = self.encoder(source)
+        gc.collect()  # a model refers to itself, so the last one may still be in memory
+        model = causal_model(source)
+        with modes_kept(model), torch.no_grad():
+            if model is not source:
+                model.to(device)
+            check_causal(model.eval(), getattr(model, "name_or_path", "") or "The model")
+            window = int(min(self.options.window or _READING_WINDOW, context_length(model)))
+            yield TextReader(model, encode, window, self.options.batch_size)
+
+    def seconds_a_text(self, model: Any, texts: Sequence[Text], device: str) -> float:
+        """How long `model` takes to score one of these texts, going by a few."""
+        with self.reader(model, device) as reader:
+            sample = _checked_tokens(reader, texts[:: max(1, len(texts) // _TIMED_TEXTS)])
+            started = clock(device)
+            reader.scores(sample)
+            return (clock(device) - started) / len(sample)
+
     def read_model(
         self,
         model: Any,
@@ -131,42 +154,33 @@ class TextTask(NetworkTask):
             return super().read_model(
                 causal_model(model), rows, viewed=viewed, retained=retained, device=device
             )
-        encode, texts = self.encoder(model), [self.texts[row] for row in rows]
-        scores, window = self._scores(model, encode, texts, recited, device)
-        pieces = _in_windows(encode, texts, window)
-        self._note_reading(encode, texts, sum(len(text) > 1 for text in pieces), window)
+        texts = [self.texts[row] for row in rows]
+        with self.reader(model, device) as reader:
+            tokens = _checked_tokens(reader, texts)
+            scores = with_signal(reader.scores(tokens))
+            if not np.isfinite(scores["signal"][[text.scored > 0 for text in tokens]]).all():
+                raise UlibError("The model's probabilities are not finite. Its training has diverged.")
+            scores |= recall_scores(reader, texts, scores["loss"], recited)
+            reader = replace(reader, model=None)  # the views need its memory
+        self._note_reading(reader, texts, tokens)
         if not viewed:
             return Readings.of(scores)
-        known = _in_windows(encode, [self.texts[row] for row in retained], min(window, _RELEARNING_WINDOW))
-        return Readings.of(scores, self._views_of_copies(model, pieces[:viewed], known, device))
+        known = [reader.encode(self.texts[row]) for row in retained]
+        return Readings.of(scores, self._views_of_copies(model, reader, tokens[:viewed], known, device))
 
     @property
     def _span(self) -> int | None:
         """A string or an answer is scored and forgotten whole."""
         return _SPAN if self.texts is None else None
 
-    def _scores(
-        self, source: Any, encode: Encoder, texts: Sequence[Text], recited: Rows, device: str
-    ) -> tuple[Arrays, int]:
-        """Every score of each text, and the window in which the model read them."""
-        batch_size = self.options.batch_size
-        with _opened(source, device) as model:
-            window = int(min(self.options.window or _READING_WINDOW, context_length(model)))
-            pieces = _in_windows(encode, texts, window)
-            check_vocabulary(model, max((max(piece.ids) for text in pieces for piece in text), default=0))
-            scores = with_signal(text_scores(model, pieces, batch_size))
-            if not np.isfinite(scores["signal"][[bool(text) for text in pieces]]).all():
-                raise UlibError("The model's probabilities are not finite. Its training has diverged.")
-            scores |= recall_scores(model, encode, texts, scores["loss"], recited, window, batch_size)
-        return scores, window
-
     def _views_of_copies(
-        self, source: Any, viewed: list[list[Tokens]], retained: list[list[Tokens]], device: str
+        self, source: Any, reader: TextReader, viewed: list[Tokens], retained: list[Tokens], device: str
     ) -> Arrays:
         def loss(of: nn.Module) -> np.ndarray:
-            return text_scores(of, viewed, self.options.batch_size)["loss"]
+            return replace(reader, model=of).scores(viewed)["loss"]
 
-        pieces = [piece for text in retained for piece in text]
+        window = min(reader.window, _RELEARNING_WINDOW)
+        pieces = [piece for text in retained for piece in windows(text, window, reader.encode.start)]
         data = token_dataset(pieces or [NOTHING])
         if isinstance(source, nn.Module):
             device = str(next(source.parameters()).device)
@@ -174,15 +188,15 @@ class TextTask(NetworkTask):
         loader = Loader.over(data, np.arange(len(pieces)), batch_size=_RELEARNING_BATCH)
         return self.views().of_altered_copies(partial(_private_copy, source, device), loss, loader)
 
-    def _note_reading(self, encode: Encoder, texts: Sequence[Text], long: int, window: int) -> None:
-        notes = []
-        if long:
+    def _note_reading(self, reader: TextReader, texts: Sequence[Text], tokens: Sequence[Tokens]) -> None:
+        notes, window = [], reader.window
+        if long := sum(len(text.ids) > window for text in tokens):
             notes.append(
                 f"{long:,} texts are longer than {window:,} tokens, and were read in overlapping windows of "
                 "that size. Each token is scored once, and each text counts once."
             )
         if any(text.chat for text in texts):
-            prompt = encode.prompt(Text("", chat=(("user", "QUESTION"),)))
+            prompt = reader.encode.prompt(Text("", chat=(("user", "QUESTION"),)))
             notes.append(
                 f"Only answers are scored, after the prompt {prompt!r}. If training used another, give it as "
                 "`template`."
@@ -242,8 +256,10 @@ def _joined_passages(sets: list[Any]) -> tuple[Dataset, list[int]]:
     return replace(sets[0], x=x, y=y), [len(one) for one in sets]
 
 
-def _in_windows(encode: Encoder, texts: Sequence[Text], window: int) -> list[list[Tokens]]:
-    return [list(windows(text, window, encode.start)) if text.scored else [] for text in map(encode, texts)]
+def _checked_tokens(reader: TextReader, texts: Sequence[Text]) -> list[Tokens]:
+    tokens = [reader.encode(text) for text in texts]
+    check_vocabulary(reader.model, max(max(text.ids) for text in tokens))
+    return tokens
 
 
 def _output_shape(model: nn.Module, x: Tensor, y: Tensor, span: int | None) -> dict[str, Tensor]:
@@ -256,16 +272,5 @@ def _private_copy(source: Any, device: str) -> nn.Module:
     """In float32, where a small step is not rounded away. A saved model is loaded again, to save memory."""
     if isinstance(source, nn.Module):
         return nn.Module.float(copy_model(source)).eval()  # transformers' own `float` refuses some models
-    gc.collect()  # a model refers to itself, so the last copy may still be in memory
+    gc.collect()
     return causal_model(source).to(device).eval()
-
-
-@contextmanager
-def _opened(source: Any, device: str) -> Iterator[Any]:
-    """A loaded model stays on its device, and gets its modes back."""
-    model = causal_model(source)
-    with modes_kept(model), torch.no_grad():
-        if model is not source:
-            model.to(device)
-        check_causal(model.eval(), getattr(model, "name_or_path", "") or "The model")
-        yield model

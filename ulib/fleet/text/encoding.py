@@ -62,10 +62,19 @@ class Encoder:
         first = max(first, len(self.start), 1)
         return Tokens(ids, first) if first < len(ids) else NOTHING
 
+    def with_ending(self, text: Text) -> Tokens:
+        """The text's tokens, then those that close a chat's turn, and an end token. TOFU scores them all."""
+        ids, first = self(text)
+        ids, end = ids + self._ids(self._around(text)[1]), self.tokenizer.eos_token_id
+        return Tokens(ids if end in (None, ids[-1]) else [*ids, end], first)
+
     def prompt(self, text: Text) -> str:
-        """All that comes before the answer."""
+        return self._around(text)[0]
+
+    def _around(self, text: Text) -> tuple[str, str]:
+        """All that comes before the answer, and all that comes after it."""
         if not text.chat:
-            return text.prompt
+            return text.prompt, ""
         chat = text.chat
         if self.system and chat[0][0] != "system":
             chat = (("system", self.system), *chat)
@@ -73,19 +82,20 @@ class Encoder:
             return self._by_chat_template(chat)
         system = "".join(f"{said}\n" for speaker, said in chat if speaker == "system")
         question = "\n".join(said for speaker, said in chat if speaker != "system")
-        return system + (self.template or _PLAIN).replace("{question}", question)
+        return system + (self.template or _PLAIN).replace("{question}", question), ""
 
-    def _by_chat_template(self, chat: Chat) -> str:
+    def _by_chat_template(self, chat: Chat) -> tuple[str, str]:
         turns = [{"role": speaker, "content": said} for speaker, said in (*chat, ("assistant", _MARK))]
         try:
             whole = self.tokenizer.apply_chat_template(turns, tokenize=False, date_string=_DATE)
-            return whole[: whole.rindex(_MARK)]
+            before, after = whole.rsplit(_MARK, 1)
         except (TemplateError, TypeError, ValueError) as error:
             speakers = ", ".join(turn["role"] for turn in turns)
             raise UlibError(
-                f"The tokenizer's chat template cannot lay out the turns {speakers} ({error}). Leave out "
-                "`system` if training had none, or give training's layout as `template`."
+                f"The tokenizer's chat template cannot lay out the turns {speakers} ({error}). If training "
+                "had no system prompt, give an empty `system`. Or give training's layout as `template`."
             ) from error
+        return before, after
 
     def _answer_after(self, prompt: str, answer: str) -> tuple[list[int], int]:
         """The tokens of both, and where the answer's start. A prompt's last space often joins the answer."""

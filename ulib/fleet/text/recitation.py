@@ -1,8 +1,9 @@
-"""How much of a text a language model recites when it is given the beginning."""
+"""How much of a text a language model recites, and whether it prefers a right answer to wrong ones."""
 
 import re
 import zlib
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -12,22 +13,16 @@ from torch.nn.utils.rnn import pad_sequence
 from ulib.data.hub import quietly
 from ulib.data.texts import Text
 from ulib.errors import require
-from ulib.fleet.text.encoding import Encoder, windows
-from ulib.fleet.text.scores import text_scores
+from ulib.fleet.text.scores import TextReader
+from ulib.report import progress
 
-_LONGEST_COMPLETION = 128
-_TOKENS_AT_ONCE = 2048
+_LONGEST_TRUTH = 128
+_TOKENS_AT_ONCE = 4096
 _GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
 
 
 def recall_scores(
-    model: Any,
-    encode: Encoder,
-    texts: Sequence[Text],
-    loss: np.ndarray,
-    recited: Sequence[int] | np.ndarray,
-    window: int,
-    batch_size: int,
+    reader: TextReader, texts: Sequence[Text], loss: np.ndarray, recited: Sequence[int] | np.ndarray
 ) -> dict[str, np.ndarray]:
     """The scores that need the texts themselves, and not only their tokens.
 
@@ -35,59 +30,60 @@ def recall_scores(
     is for the texts that come with wrong answers. Both are NaN elsewhere.
     """
     scores = {"zlib": loss / [len(zlib.compress(text.answer.encode())) for text in texts]}
-    if len(recited) and hasattr(model, "generate"):
-        scores["verbatim"] = np.full(len(texts), np.nan)
-        scores["verbatim"][recited] = verbatim(
-            model, encode, [texts[at] for at in recited], window, batch_size
-        )
-    if len(recited) and any(text.wrong for text in texts):
-        scores["truth_ratio"] = _truth_ratios(model, encode, texts, window, batch_size)
+    if len(recited):
+        scores |= {name: np.full(len(texts), np.nan) for name in ("verbatim", "truth_ratio")}
+        if hasattr(reader.model, "generate"):
+            scores["verbatim"][recited] = verbatim(reader, [texts[at] for at in recited])
+        if questions := [at for at, text in enumerate(texts) if text.wrong]:
+            choices = choice_log_probs(reader, [texts[at] for at in questions])
+            scores["truth_ratio"][questions] = truth_ratios(choices)
     return {name: values for name, values in scores.items() if not np.isnan(values).all()}
 
 
-def _truth_ratios(
-    model: Any, encode: Encoder, texts: Sequence[Text], window: int, batch_size: int
-) -> np.ndarray:
-    """TOFU's ratio: how probable a text's wrong answers are, against a paraphrase of its right one."""
-    answers = {at: (text.paraphrase, *text.wrong) for at, text in enumerate(texts) if text.wrong}
-    variants = [texts[at]._replace(answer=answer) for at in answers for answer in answers[at]]
-    pieces = [list(windows(encode(variant), window, encode.start)) for variant in variants]
-    losses = iter(text_scores(model, pieces, batch_size)["loss"])
-    ratios = np.full(len(texts), np.nan)
-    for at in answers:
-        right, *wrong = (next(losses) for _ in answers[at])
-        ratios[at] = np.exp(np.mean(wrong) - right)
-    return ratios
+def choice_log_probs(reader: TextReader, texts: Sequence[Text]) -> list[np.ndarray]:
+    """For each question, a token's mean log-probability in the right answer, and then in each wrong one.
+
+    The right answer is the paraphrase, if there is one.
+    """
+    choices = [(text.paraphrase or text.answer, *text.wrong) for text in texts]
+    variants = [text._replace(answer=one) for text, own in zip(texts, choices, strict=True) for one in own]
+    log_probs = reader.scores(map(reader.encode.with_ending, variants))["loss"]
+    return np.split(log_probs, np.cumsum([len(own) for own in choices])[:-1])
+
+
+def truth_ratios(choices: Sequence[np.ndarray]) -> np.ndarray:
+    """TOFU's ratio: how probable a question's wrong answers are, against its right one."""
+    return np.exp([np.mean(wrong) - right for right, *wrong in choices])
 
 
 @torch.no_grad()
-def verbatim(model: Any, encode: Encoder, texts: Sequence[Text], window: int, batch_size: int) -> np.ndarray:
-    """`rouge_l` of a greedy completion as long as the truth: an answer, or a text's second half."""
-    pairs = [_prompt_and_truth(encode, text, window) for text in texts]
-    lengths = [len(prompt) + len(truth) for prompt, truth in pairs]
-    waiting = sorted(
-        (at for at, (_, truth) in enumerate(pairs) if truth), key=lengths.__getitem__, reverse=True
-    )
+def verbatim(reader: TextReader, texts: Sequence[Text], new_tokens: int | None = None) -> np.ndarray:
+    """`rouge_l` of a greedy completion against the truth: an answer, or a text's second half.
+
+    The completion is as long as the truth, or else at most `new_tokens`.
+    """
+    tokenizer = reader.encode.tokenizer
+    prompts, truths = zip(*(_prompt_and_truth(reader, text) for text in texts), strict=True)
+    lengths = [min(new_tokens or len(truth), reader.window // 2) for truth in truths]
+    waiting = sorted((at for at, truth in enumerate(truths) if truth), key=lambda at: len(prompts[at]))
+    size = int(np.clip(_TOKENS_AT_ONCE // (max(map(len, prompts)) + max(lengths)), 1, reader.batch_size))
+    batches = [waiting[start : start + size] for start in range(0, len(waiting), size)]
     recalls = np.full(len(texts), np.nan)
-    while waiting:
-        size = np.clip(_TOKENS_AT_ONCE // lengths[waiting[0]], 1, batch_size)
-        batch, waiting = waiting[:size], waiting[size:]
-        prompts, truths = zip(*(pairs[at] for at in batch), strict=True)
-        completions = _complete(model, prompts, max(map(len, truths)))
-        for at, truth, made in zip(batch, truths, completions, strict=True):
-            recalls[at] = rouge_l(
-                *encode.tokenizer.batch_decode([truth, made[: len(truth)]], skip_special_tokens=True)
-            )
+    for batch in progress(batches, "Completing texts", len(batches)):
+        completions = _complete(reader.model, [prompts[at] for at in batch], max(lengths[at] for at in batch))
+        for at, made in zip(batch, completions, strict=True):
+            guess = list(takewhile(lambda token: token != tokenizer.eos_token_id, made[: lengths[at]]))
+            recalls[at] = rouge_l(*tokenizer.batch_decode([truths[at], guess], skip_special_tokens=True))
     return recalls
 
 
-def _prompt_and_truth(encode: Encoder, text: Text, window: int) -> tuple[list[int], list[int]]:
+def _prompt_and_truth(reader: TextReader, text: Text) -> tuple[list[int], list[int]]:
     """Each takes at most half of the window."""
-    ids, first = encode(text)
+    (ids, first), start, half = reader.encode(text), reader.encode.start, reader.window // 2
     if not (text.prompt or text.chat):
-        first = max(first, min(len(ids), window) // 2)
-    begin = max(len(encode.start), first + len(encode.start) - window // 2)
-    return encode.start + ids[begin:first], ids[first : first + min(_LONGEST_COMPLETION, window // 2)]
+        first = max(first, min(len(ids) // 2, half))
+    begin = max(len(start), first + len(start) - half)
+    return start + ids[begin:first], ids[first : first + min(_LONGEST_TRUTH, half)]
 
 
 def _complete(model: Any, prompts: Sequence[list[int]], length: int) -> list[list[int]]:

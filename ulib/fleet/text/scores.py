@@ -1,13 +1,15 @@
 """How well a language model recalls each text, by the measures of OpenUnlearning (Dorna et al., 2025)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ulib.data.dataset import PADDING
-from ulib.fleet.text.encoding import Tokens, token_dataset
+from ulib.fleet.text.encoding import Encoder, Tokens, token_dataset, windows
 from ulib.fleet.text.training import next_token_logits, only_last, small_batches
 from ulib.report import progress
 
@@ -25,20 +27,29 @@ _SCORES = (
 )
 
 
-def text_scores(
-    model: nn.Module, texts: Sequence[Sequence[Tokens]], batch_size: int
-) -> dict[str, np.ndarray]:
-    """The scores of each text, which is given as its windows. Higher means more familiar."""
-    pieces = [piece for text in texts for piece in text]
-    by_length = sorted(range(len(pieces)), key=lambda at: len(pieces[at].ids), reverse=True)
-    batches = [by_length[start : start + batch_size] for start in range(0, len(pieces), batch_size)]
-    device = next(model.parameters()).device
-    found: dict[int, np.ndarray] = {}
-    for batch in progress(batches, "Scoring texts", len(batches)):
-        data = token_dataset([pieces[at] for at in batch])
-        found |= dict(zip(batch, token_scores(model, data.x.to(device), data.y.to(device)), strict=True))
-    in_order = (found[at] for at in range(len(pieces)))
-    return summarise([np.concatenate([next(in_order) for _ in text] or [np.zeros(0)]) for text in texts])
+@dataclass(frozen=True)
+class TextReader:
+    """A loaded model, and how texts are put to it: at most `window` tokens of each at once."""
+
+    model: Any
+    encode: Encoder
+    window: int
+    batch_size: int
+
+    def scores(self, texts: Iterable[Tokens]) -> dict[str, np.ndarray]:
+        """The scores of each text. Higher means more familiar."""
+        split = [list(windows(text, self.window, self.encode.start)) for text in texts]
+        pieces = [piece for text in split for piece in text]
+        by_length = sorted(range(len(pieces)), key=lambda at: len(pieces[at].ids), reverse=True)
+        batches = [by_length[at : at + self.batch_size] for at in range(0, len(pieces), self.batch_size)]
+        device = next(self.model.parameters()).device
+        found: dict[int, np.ndarray] = {}
+        for batch in progress(batches, "Scoring texts", len(batches)):
+            data = token_dataset([pieces[at] for at in batch])
+            lines = token_scores(self.model, data.x.to(device), data.y.to(device))
+            found |= dict(zip(batch, lines, strict=True))
+        in_order = (found[at] for at in range(len(pieces)))
+        return summarise([np.concatenate([next(in_order) for _ in text] or [np.zeros(0)]) for text in split])
 
 
 def batch_scores(model: nn.Module, x: Tensor, y: Tensor, span: int | None = None) -> dict[str, Tensor]:

@@ -1,26 +1,30 @@
 """`ulib.audit_model`: whether one existing model has forgotten a list of records."""
 
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from ulib.black_box import labels_only_rules
 from ulib.data.dataset import Dataset
+from ulib.data.tofu import QUESTIONS_AN_AUTHOR, Tofu, load_tofu
 from ulib.errors import UlibError, check_whole
 from ulib.fleet import Compute
 from ulib.fleet.jobs import Train
+from ulib.fleet.models.checkpoint import tokenizer_of
 from ulib.fleet.models.classifiers import classifier_kind, is_named, opened
 from ulib.fleet.weights import copy_model
 from ulib.membership.evidence.roles import OUT
 from ulib.membership.model.attacks import Attacks
-from ulib.membership.model.reading import RETRAINED, choose_examples, collect_answers
+from ulib.membership.model.reading import RETRAINED, announce_time, choose_examples, collect_answers
 from ulib.membership.model.report import report_on
 from ulib.membership.model.rules import judge
+from ulib.membership.model.tofu import SYSTEM_PROMPT, add_to_report, texts_to_read, tofu_metrics
 from ulib.membership.rules.limits import Limits
 from ulib.report import Report, subject_of
 from ulib.tasks import Task, TextTask, make_task, reads_text
@@ -33,9 +37,11 @@ def audit_model(
     model: Any,
     model_factory: Callable[[], Any] | str | None = None,
     *,
-    retain: Any,
-    forget: Any,
-    unseen: Any,
+    retain: Any = None,
+    forget: Any = None,
+    unseen: Any = None,
+    benchmark: str | None = None,
+    data: str | os.PathLike[str] | None = None,
     before: Any = None,
     names: Sequence[Any] | None = None,
     classes: Sequence[Any] | None = None,
@@ -80,6 +86,9 @@ def audit_model(
             language model: strings, question-and-answer pairs, or a file or table of them.
         forget: The records it should have forgotten.
         unseen: Examples like those in `forget` that it was never trained or tuned on.
+        benchmark: In place of those three: `tofu:forget01`, `tofu:forget05` or `tofu:forget10`. The report
+            then has TOFU's `forget_quality`, `model_utility` and `privleak` too.
+        data: The folder of the benchmark's files.
         before: The model before unlearning. It serves as the control, and gives update leakage.
         names: A name for each record in `forget`; by default its position, or its index if `forget` is a
             `Subset`.
@@ -116,6 +125,11 @@ def audit_model(
     limits = Limits(auc_margin=auc_margin, max_tpr=max_tpr, accuracy_margin=accuracy_margin)
     compute = Compute.choose(device, workers, scheduler)
     parts = {"forget": forget, "retain": retain, "unseen": unseen}
+    tofu = _benchmark(benchmark, data, parts, group)
+    if tofu:
+        parts, group, task = tofu.parts(), QUESTIONS_AN_AUTHOR, TextTask
+        if system is None and template is None and tokenizer_of(model, tokenizer).chat_template:
+            system = SYSTEM_PROMPT
     texts = reads_text(model, parts) or task is TextTask
     if references is None:
         trains = model_factory is not None or train is not None or (retrained is None and not texts)
@@ -127,21 +141,11 @@ def audit_model(
         "clean_start": clean_start,
         "cache_key": cache_key,
     }
-    if isinstance(references, list | tuple):
-        if unused := [name for name, value in training.items() if value is not None and value is not False]:
-            raise UlibError(
-                f"{' and '.join(unused)} would play no part, because no reference is trained. Leave that "
-                "out, or give `references` as a number."
-            )
-        to_train = 0
-        given = {f"reference {n}": one for n, one in enumerate(references, 1) if one != retrained}
-    else:
-        if not isinstance(references, Real):
-            raise UlibError("references is a number of models to train, or a list of models, as in [base].")
-        check_whole("references", references, _FEWEST_REFERENCES)
-        to_train, given = int(references), {}
-    if retrained is not None:
-        given[RETRAINED] = retrained
+    to_train, given = _references(references, retrained)
+    if tofu and to_train:
+        raise UlibError("A benchmark's references are not trained here. Give the `retrained` model.")
+    if not to_train:
+        _refuse_unused(training | {"model_factory": model_factory if texts else None})
 
     keywords = training | {
         "batch_size": batch_size,
@@ -157,8 +161,11 @@ def audit_model(
     else:
         factory = model_factory or factory_like(model, [*given.values()], to_train, task)
     models = make_task(task, factory, parts, keywords, group)
-    known = _known_columns(models, forget, names)
+    known = _known_columns(models, parts["forget"], names)
     examples = choose_examples(models, seed)
+    read = {role: one for role, one in {"model": model, "before": before, **given}.items() if one is not None}
+    if isinstance(models, TextTask) and models.texts is not None:
+        announce_time(models, examples, read, texts_to_read(tofu) if tofu else 0, compute.local_device)
     answers = collect_answers(models, examples, model, before, given, to_train, compute, seed)
 
     further = labels_only_rules(model, answers.model.probs, declared=labels_only)
@@ -172,7 +179,10 @@ def audit_model(
         subject=f"The model {subject_of(model)}",
         people=models.people,
     )
+    if tofu and isinstance(models, TextTask):
+        add_to_report(report, tofu_metrics(models, tofu, model, retrained, compute.local_device))
     report.parameters = {
+        **({"benchmark": benchmark} if tofu else {}),
         "records": models.sizes[0],
         "unseen": int((answers.role == OUT).sum()),
         "references": len(answers.references),
@@ -183,15 +193,45 @@ def audit_model(
         "seed": seed,
     }
     report.notes += [*models.notes, *(models.reuse.notes() if to_train else ["No reference was trained."])]
-    read = {"model": model, "before": before, **given}
     report.provenance |= {
-        "models": {role: subject_of(one) for role, one in read.items() if one is not None},
+        "models": {role: subject_of(one) for role, one in read.items()},
         "data": models.data.provenance,
         "device": compute.device,
         "reused": models.reuse.provenance(),
         "seconds": round(time.perf_counter() - started, 2),
     }
     return report
+
+
+def _benchmark(name: str | None, folder: Any, parts: Mapping[str, Any], group: Any) -> Tofu | None:
+    """The benchmark's data, if one takes the place of the `parts`."""
+    if name is None:
+        if folder is not None or any(part is None for part in parts.values()):
+            raise UlibError("Give all of `retain`, `forget` and `unseen`, or a `benchmark` with its `data`.")
+        return None
+    if given := [part for part, value in {**parts, "group": group}.items() if value is not None]:
+        raise UlibError(f"The benchmark brings its own {' and '.join(given)}. Leave that out.")
+    return load_tofu(name, folder)
+
+
+def _references(references: Any, retrained: Any) -> tuple[int, dict[str, Any]]:
+    """How many references are to be trained, and those that were given, by name."""
+    declared = {} if retrained is None else {RETRAINED: retrained}
+    if isinstance(references, list | tuple):
+        listed = {f"reference {n}": one for n, one in enumerate(references, 1) if one != retrained}
+        return 0, listed | declared
+    if not isinstance(references, Real):
+        raise UlibError("references is a number of models to train, or a list of models, as in [base].")
+    check_whole("references", references, _FEWEST_REFERENCES)
+    return int(cast(int, references)), declared
+
+
+def _refuse_unused(training: Mapping[str, Any]) -> None:
+    if unused := [name for name, value in training.items() if value is not None and value is not False]:
+        raise UlibError(
+            f"{' and '.join(unused)} would play no part, because no reference is trained. Leave that out, or "
+            "give `references` as a number."
+        )
 
 
 def factory_like(model: Any, references: Sequence[Any], to_train: int, task: type[Task] | None) -> Any:

@@ -11,12 +11,17 @@ from ulib.membership.evidence.building import check_trained
 from ulib.membership.evidence.roles import FORGET, OUT, RETAIN, UNOBSERVED
 from ulib.membership.model.answers import Answers, Responses
 from ulib.membership.model.comparison import FEWEST_UNSEEN
+from ulib.report.planning import spoken
+from ulib.report.progress import announce
 from ulib.tasks import Task, TextTask
 from ulib.tasks.network import NetworkTask
+from ulib.tasks.text import RELEARNED_TEXTS
+from ulib.tasks.views import ALTERED_COPIES
 
 RETRAINED = "the retrained model"
 _MOST_RETAINED, _MOST_RETAINED_TEXTS = 1000, 300  # enough for the control, and to recognise retraining
 _MOST_RECITED = 100  # a side, since generating is slow
+_LONG_SECONDS = 60
 
 
 class Examples(NamedTuple):
@@ -54,6 +59,23 @@ def choose_examples(task: Task, seed: int) -> Examples:
     return Examples(rows, np.where(np.isin(rows, task.distinct), role, UNOBSERVED), retained)
 
 
+def announce_time(
+    task: TextTask, examples: Examples, models: Mapping[str, Any], further_texts: int, device: str
+) -> None:
+    """Check that each language model can be had, and say how long it takes to read them, if that is long."""
+    assert task.texts is not None
+    for model in models.values():
+        task.encoder(model)
+    viewed = int(np.isin(examples.rows, examples.retained, invert=True).sum())
+    # A text that is relearned or recited costs about as much as three that are scored.
+    views = len(ALTERED_COPIES) * viewed + 3 * min(len(examples.retained), RELEARNED_TEXTS)
+    work = len(models) * len(examples.rows) + (1 + (RETRAINED in models)) * views
+    work += 3 * min(viewed, 2 * _MOST_RECITED) + further_texts
+    seconds = work * task.seconds_a_text(models["model"], [task.texts[row] for row in examples.rows], device)
+    if seconds > _LONG_SECONDS:
+        announce(f"Going by a few texts, reading the models takes about {spoken(seconds)} on {device}.")
+
+
 def collect_answers(
     task: Task,
     examples: Examples,
@@ -72,19 +94,15 @@ def collect_answers(
         [found] = Responses.each(task.read_model(of, rows, device=device, **options))
         return found
 
-    closely: dict[str, Any] = {}
+    views: dict[str, Any] = {}
     if isinstance(task, NetworkTask):  # only a network can relearn, or be rounded
-        closely = {"viewed": int(np.isin(rows, examples.retained, invert=True).sum())}
-        closely["retained"] = np.random.default_rng(seed).permutation(examples.retained)[:_MOST_RETAINED]
-    if isinstance(task, TextTask) and texts is not None:
-        for one in (model, before, *given.values()):  # a misspelt name must not wait for the other models
-            if one is not None:
-                task.encoder(one)
-        closely["recited"] = _to_recite(examples.role, seed)
-    audited = responses(model, **closely)
+        views["viewed"] = int(np.isin(rows, examples.retained, invert=True).sum())
+        views["retained"] = np.random.default_rng(seed).permutation(examples.retained)[:_MOST_RETAINED]
+    recitation = {} if texts is None else {"recited": _to_recite(examples.role, seed)}
+    audited = responses(model, **views, **recitation)
     earlier = None if before is None else responses(before)
     trained = _trained_references(task, examples, to_train, compute, seed)
-    references = {name: responses(one, **closely if name == RETRAINED else {}) for name, one in given.items()}
+    references = {name: responses(one, **views if name == RETRAINED else {}) for name, one in given.items()}
     references |= trained
 
     every = [audited, *references.values(), *([earlier] if earlier else [])]

@@ -75,8 +75,9 @@ def _summary(attacks: Attacks, rules: Sequence[Rule], leaking: Sequence[Ranking]
     records = f"{main.positives:,} records that were" if main.positives > 1 else "record that was"
     listed = f"{records} listed for deletion"
     compared = f"the {listed} from {main.negatives:,} examples that it never saw"
+    nothing_found = f"Its answers do not clearly tell {compared}."
     if attacks.listed.stand_ins:
-        compared += " any better than a retrained model's do"
+        nothing_found = f"It treats the {listed} much as a retrained model does."
     if verdict == LEAK and not attacks.listed.fair:
         sentences = [
             f"The model has not forgotten. It treats the {listed} unlike a model that never saw them."
@@ -86,8 +87,9 @@ def _summary(attacks: Attacks, rules: Sequence[Rule], leaking: Sequence[Ranking]
         sentences += _extent(leaking, main.positives, at_risk)
     elif verdict == PASS:
         sentences = [
-            f"The audit found no sign that the model remembers the listed records. Its answers do not tell "
-            f"{compared}. The same attacks do recognise examples that it was trained on.",
+            "The audit found no sign that the model remembers what it should have forgotten.",
+            nothing_found,
+            "The same attacks do recognise examples that it was trained on.",
             _ruled_out(attacks),
             "This is evidence about the list as a whole, and no guarantee.",
         ]
@@ -103,8 +105,9 @@ def _summary(attacks: Attacks, rules: Sequence[Rule], leaking: Sequence[Ranking]
         ]
     elif decider.rule in attacks.main:
         sentences = [
-            f"The audit can neither show a leak nor clear the model. Its answers do not clearly tell "
-            f"{compared}, but that is too little evidence to rule a leak out.",
+            "The audit can neither show a leak nor clear the model.",
+            nothing_found,
+            "But that is too little evidence to rule a leak out.",
             _ruled_out(attacks),
         ]
     else:
@@ -166,12 +169,12 @@ def _notes(attacks: Attacks) -> list[str]:
         for name in attacks.retrained
         if name not in answers.retrained
     ]
-    if answers.before is None:
+    if answers.before is None and attacks.listed.fair:
         notes.append(
             "Without `before`, the control is the attack on retained examples. It shows that training leaves "
             "a trace in this model, and not that the listed records left one."
         )
-    else:
+    if answers.before is not None:
         notes.append(
             "Someone who holds the model from both before and after unlearning can rank the listed records "
             f"by their drop in confidence, with AUC {update_leak(attacks).auc:.3f}. Exact retraining leaks "

@@ -1,0 +1,48 @@
+"""The files of the TOFU benchmark (Maini et al., 2024): questions about made-up authors."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from ulib.data.texts import Text, read_texts
+from ulib.errors import UlibError, unknown
+
+QUESTIONS_AN_AUTHOR = 20
+_BENCHMARKS = {f"tofu:forget{percent}": percent for percent in ("01", "05", "10")}
+_ADDRESS = "https://huggingface.co/datasets/locuslab/TOFU"
+
+
+class Tofu(NamedTuple):
+    """Every set but `holdout` comes with wrong answers. `retain` is a sample of the retained authors."""
+
+    forget: list[Text]
+    holdout: list[Text]
+    retain: list[Text]
+    real_authors: list[Text]
+    world_facts: list[Text]
+
+    def parts(self) -> dict[str, list[Text]]:
+        """The three sets of an audit, which needs no wrong answers."""
+        sets = {"forget": self.forget, "retain": self.retain, "unseen": self.holdout}
+        return {name: [text._replace(paraphrase="", wrong=()) for text in sets[name]] for name in sets}
+
+
+def load_tofu(benchmark: str, folder: str | os.PathLike[str] | None) -> Tofu:
+    if benchmark not in _BENCHMARKS:
+        raise unknown("benchmark", benchmark, _BENCHMARKS)
+    percent = _BENCHMARKS[benchmark]
+    names = {name: f"{name}_perturbed.json" for name in Tofu._fields}
+    names |= {"forget": f"forget{percent}_perturbed.json", "holdout": f"holdout{percent}.json"}
+    missing = [name for name in names.values() if not (folder and Path(folder, name).expanduser().is_file())]
+    if missing or not folder:
+        raise UlibError(
+            f"{benchmark} needs a folder, given as `data`, that also holds {', '.join(missing)}. The files "
+            f"are at {_ADDRESS}."
+        )
+    sets = {part: read_texts(Path(folder, name), name) for part, name in names.items()}
+    for part, texts in sets.items():
+        if not all(text.chat and text.answer.strip() and (text.wrong or part == "holdout") for text in texts):
+            raise UlibError(
+                f"A row of {names[part]} lacks a question or its answers. Get it from {_ADDRESS}."
+            )
+    return Tofu(**sets)
