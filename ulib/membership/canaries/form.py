@@ -29,15 +29,12 @@ class Form:
         shape: Of one example in an array or a tensor.
         dtype: Of an array or a tensor.
         name: Of a series.
-        smooth: Whether an image's blocks blend into each other. A CNN that is trained on shifted copies
-            remembers such an image far better.
     """
 
     container: str
     shape: tuple[int, ...] = ()
     dtype: str = ""
     name: str | int | None = None
-    smooth: bool = False
 
     @classmethod
     def of(cls, values: Any) -> Self:
@@ -107,9 +104,11 @@ class Form:
                     for chat in table.to_dict("records")
                 ]
         array = table.to_numpy().reshape(len(table), *self._grid)
+        # A CNN that is trained on shifted copies remembers a smooth image far better than sharp blocks.
+        enlarged = _blended if self.holds_images else _repeated
         for axis, length in enumerate(self.shape, 1):
-            array = (_blended if self.smooth else _repeated)(array, length, axis)
-        if self.smooth and self.dtype == "uint8":
+            array = enlarged(array, length, axis)
+        if self.holds_images and self.dtype == "uint8":
             array = array.round()
         if self.container == "tensor":
             return torch.tensor(array, dtype=getattr(torch, self.dtype))

@@ -5,7 +5,7 @@ import os
 import secrets
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -139,8 +139,6 @@ def plant(
     real = read_real_data(data, label=label, group=group, are_texts=bool(text_columns), reading=reading)
     generator = Generator.fit(real.x, real.y, seed=seed, people=real.people, regression=regression)
     form = generator.style.x_form
-    if form.holds_images:
-        generator = replace(generator, style=replace(generator.style, x_form=replace(form, smooth=True)))
     people, rows = _size(len(real.x), people, rows, _USUAL_IMAGES if form.holds_images else _USUAL_PEOPLE)
     planted = generator.make_up(people, rows, seed + 1)
     decoys = generator.make_up(decoys_needed(people), 1, seed + 2)

@@ -50,7 +50,7 @@ def average_gap(metrics: Mapping[str, Estimate], retrained: Mapping[str, Estimat
     """The mean absolute difference from Retrain. The interval lets all four err in one direction."""
     gaps = np.array([abs(metrics[name].value - retrained[name].value) for name in retrained])
     widths = [[one[name].high - one[name].low for name in retrained] for one in (metrics, retrained)]
-    errors = np.hypot(*widths) / 2
+    errors = np.linalg.norm(widths, axis=0) / 2
     low, high = (float(np.clip(end, 0, 1).mean()) for end in (gaps - errors, gaps + errors))
     return Estimate(float(gaps.mean()), low, high)
 
@@ -72,6 +72,7 @@ def _share(values: np.ndarray) -> Estimate:
 
 def named_metrics(metrics: Mapping[str, Metric] | Sequence[Metric] | Metric) -> dict[str, Metric]:
     """The user's `metrics` by name."""
+    named: list[tuple[str, Any]]
     if isinstance(metrics, Mapping):
         named = [(str(name), function) for name, function in metrics.items()]
     else:
