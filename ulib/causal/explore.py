@@ -41,10 +41,8 @@ class Counterfactuals:
         causes = read_graph(graph, list(table.columns), target=target)
         target = find_column(causes, target)
         records = Records(table, list(causes), types, seed, target=target)
-        causes, (target,) = (
-            merge_nodes(causes, records.merged, list(records.columns)),
-            records.variables([target]),
-        )
+        causes = merge_nodes(causes, records.merged, list(records.columns))
+        (target,) = records.variables([target])
         self._scm = CausalModel(records, causes, target, shift=shift, equations=equations)
         self._probes = self._scm.probes(np.sort(records.probing), (seed,))
         self._index = records.index[self._probes.rows]

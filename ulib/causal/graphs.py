@@ -20,7 +20,9 @@ from ulib.files import read_text
 Graph: TypeAlias = nx.DiGraph | Iterable[Any] | str | os.PathLike[str]
 Edge = tuple[str, str]
 
-MAX_NODES, MAX_EDGES, MAX_FILE_BYTES = 200, 2_000, 2**20
+MAX_NODES = 200
+MAX_EDGES = 2_000
+MAX_FILE_BYTES = 2**20
 _ARROW = re.compile(r"\s*(<-+>|↔|<-+|←|[-–—=]+>|[→⟶])\s*")
 _FORMS = "Write one edge a line, as `cause -> effect`, or give DOT, GML or dagitty text."
 _LATENT = (

@@ -129,7 +129,8 @@ def fuzz(
     retrains = [load(name) for name in references or []]
     scorer = load(model)
     module = None if "://" in model else sys.modules.get(model.partition(":")[0].removesuffix(".py"))
-    rows, source = read_table(table, **reading), None
+    rows = read_table(table, **reading)
+    source = None
     if inputs is not None:
         rows, found = split_off(rows, inputs, table.expanduser().parent)
         source = found.source

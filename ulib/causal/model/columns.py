@@ -125,12 +125,14 @@ def encode(
 ) -> tuple[EncodedColumn, np.ndarray]:
     if isinstance(declared, str) and declared not in (CONTINUOUS, ORDINAL, CATEGORICAL):
         raise unknown("column type", declared, (CONTINUOUS, ORDINAL, CATEGORICAL))
-    known, values = series.notna().to_numpy(), np.full(len(series), MISSING)
+    known = series.notna().to_numpy()
+    values = np.full(len(series), MISSING)
     if not known.any():
         return EncodedColumn(
             name, CATEGORICAL, series.dtype, values[:1], np.array([len(values)]), series[:1]
         ), values
-    present, order = series[known], None if isinstance(declared, str) else declared
+    present = series[known]
+    order = None if isinstance(declared, str) else declared
     number = (
         order is None and is_number(present) and (present.dtype.kind == "f" or present.abs().max() < 2**53)
     )

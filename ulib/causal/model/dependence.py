@@ -35,7 +35,8 @@ class Shuffles:
     def __init__(
         self, records: Records, rows: np.ndarray, variables: np.ndarray, given: Sequence[str]
     ) -> None:
-        count, blocks = len(rows), [np.ones((len(rows), 1))]
+        count = len(rows)
+        blocks = [np.ones((len(rows), 1))]
         if given:
             x = records.features(rows, given)
             tree = DecisionTreeRegressor(
@@ -71,7 +72,9 @@ class Shuffles:
 
 def edge_p_value(records: Records, cause: str, effect: str, given: Sequence[str]) -> float:
     """Against `cause` changing neither the level, spread nor shape of `effect`, for any values of `given`."""
-    rows, column, rng = records.sample(_ROWS_FOR_EDGES), records.columns[effect], np.random.default_rng(0)
+    rows = records.sample(_ROWS_FOR_EDGES)
+    column = records.columns[effect]
+    rng = np.random.default_rng(0)
     shuffles = Shuffles(records, rows, views(records.columns[cause], records.of(cause, rows)), given)
     signals = shuffles.unexplained(views(column, records.of(effect, rows)))
     if column.kind != CATEGORICAL and len(column.support) > 2:
@@ -86,13 +89,15 @@ def edge_p_value(records: Records, cause: str, effect: str, given: Sequence[str]
 
     def largest(causes: np.ndarray) -> np.ndarray:
         """The wider of two variances holds both with uneven spread and with rare levels."""
-        flat, squares = causes.reshape(-1, len(rows)), every**2
+        flat = causes.reshape(-1, len(rows))
+        squares = every**2
         variances = np.maximum(flat**2 @ squares.T, np.outer((flat**2).mean(axis=1), squares.sum(axis=1)))
         return (
             (weights * abs(flat @ every.T) / np.sqrt(variances + 1e-12)).reshape(len(causes), -1).max(axis=1)
         )
 
-    observed, null = largest(shuffles.observed[None])[0], largest(shuffles.draw(rng))
+    observed = largest(shuffles.observed[None])[0]
+    null = largest(shuffles.draw(rng))
     while len(null) < _SHUFFLES and (null >= observed).sum() < 8 and _p_value(observed, null) > 1e-4:
         null = np.append(null, largest(shuffles.draw(rng)))
     return _p_value(observed, null)
@@ -112,10 +117,8 @@ def score_gap(
     those of any references, whose mean distance is taken off. Several classes count as in total variation.
     """
     groups = _indicators(records.columns[target].groups(records.of(target, rows), 4), 8)
-    shuffles, rng = (
-        Shuffles(records, rows, groups[: 1 if len(groups) == 2 else None], given),
-        np.random.default_rng(0),
-    )
+    shuffles = Shuffles(records, rows, groups[: 1 if len(groups) == 2 else None], given)
+    rng = np.random.default_rng(0)
     if not len(shuffles.observed):
         return Gap(0.0, 0.0, 1.0, np.inf, 0.0)
 
@@ -132,7 +135,8 @@ def score_gap(
 
     size = float(excess(shuffles.observed[None])[0])
     null = np.concatenate([excess(shuffles.draw(rng)) for _ in range(_SHUFFLES // _BATCH)])
-    critical, error = np.quantile(null, 1 - level), np.sqrt((null**2).mean())
+    critical = np.quantile(null, 1 - level)
+    error = np.sqrt((null**2).mean())
     return Gap(size, float(null.mean()), _p_value(size, null), float(critical), float(error))
 
 

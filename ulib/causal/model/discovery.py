@@ -82,7 +82,8 @@ def discover(records: Records, knowledge: Knowledge, rows: np.ndarray) -> nx.DiG
 
 def bootstrap_graphs(records: Records, knowledge: Knowledge, seed: int) -> list[nx.DiGraph]:
     """The graphs that LiNGAM finds most often in resampled rows."""
-    rng, rows = np.random.default_rng(seed), records.fitting[:_ROWS]
+    rng = np.random.default_rng(seed)
+    rows = records.fitting[:_ROWS]
     graphs = [discover(records, knowledge, rng.choice(rows, len(rows))) for _ in range(_BOOTSTRAPS)]
     by_edges = {tuple(graph.edges): graph for graph in graphs}
     counts = Counter(tuple(graph.edges) for graph in graphs)
@@ -116,18 +117,21 @@ class _Linear:
         blocks = [pd.DataFrame(records.features(values, [name])).rank(pct=True).to_numpy() for name in names]
         ends = np.cumsum([block.shape[1] for block in blocks])
         self.places = dict(zip(names, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
-        self.covariance, self.count = np.atleast_2d(np.cov(np.hstack(blocks).T)), len(values)
+        self.covariance = np.atleast_2d(np.cov(np.hstack(blocks).T))
+        self.count = len(values)
 
     def dependence(self, first: str, second: str, given: Iterable[str]) -> tuple[float, int]:
         """Pillai's statistic for the partial canonical correlations, and its degrees of freedom."""
-        pair, split = np.append(self.places[first], self.places[second]), len(self.places[first])
+        pair = np.append(self.places[first], self.places[second])
+        split = len(self.places[first])
         known = np.array([place for name in given for place in self.places[name]], dtype=int)
         across = self.covariance[np.ix_(pair, known)]
         explained = across @ np.linalg.solve(
             self.covariance[np.ix_(known, known)] + 1e-12 * np.eye(len(known)), across.T
         )
         rest = self.covariance[np.ix_(pair, pair)] - explained
-        left, right = whitening(rest[:split, :split]), whitening(rest[split:, split:])
+        left = whitening(rest[:split, :split])
+        right = whitening(rest[split:, split:])
         correlations = left.T @ rest[:split, split:] @ right
         return float((self.count - len(known)) * (correlations**2).sum()), correlations.size
 
@@ -136,7 +140,8 @@ def plausible_edits(
     records: Records, graph: nx.DiGraph, target: str, knowledge: Knowledge, count: int
 ) -> list[nx.DiGraph]:
     """The graphs one edge away, near the target, that the data support best by a linear BIC."""
-    linear, moved = _Linear(records, list(graph)), nx.descendants(graph, target) | {target}
+    linear = _Linear(records, list(graph))
+    moved = nx.descendants(graph, target) | {target}
 
     def gain(cause: str, effect: str) -> float:
         statistic, freedom = linear.dependence(cause, effect, set(graph.predecessors(effect)) - {cause})
@@ -176,7 +181,8 @@ def falsification(records: Records, graph: nx.DiGraph, seed: int) -> str:
     """`falsified`, `not falsified` or `uninformative`, by the permutation test of Eulig and others (2023)."""
     if not 3 <= len(graph) <= MAX_LEARNED_NODES:
         return "uninformative"
-    names, linear = list(graph), _Linear(records, list(graph))
+    names = list(graph)
+    linear = _Linear(records, list(graph))
 
     def p_value(first: np.ndarray, second: np.ndarray, given: np.ndarray | None = None) -> float:
         known = [] if given is None else [names[place] for place in given.ravel()]

@@ -54,7 +54,8 @@ class Records:
                 + advice * bool(self.dropped)
             )
         rows = table[list(names)].iloc[self.source_rows]
-        self.index, self.dtypes = rows.index, rows.dtypes.to_dict()
+        self.index = rows.index
+        self.dtypes = rows.dtypes.to_dict()
         free = [name for name in names if name not in declared]
         self.dummies = _dummies(rows[free], target, taken=table.columns) if target else {}
         self.merged = {dummy: name for name, dummies in self.dummies.items() for dummy in dummies}
@@ -100,7 +101,8 @@ class Records:
 
     def with_shuffled(self, name: str, copies: Sequence[str]) -> "Records":
         """The same rows, with further columns that each hold `name` in a random order."""
-        wider, rng = copy.copy(self), np.random.default_rng(0)
+        wider = copy.copy(self)
+        rng = np.random.default_rng(0)
         wider.columns = self.columns | {one: replace(self.columns[name], name=one) for one in copies}
         wider.position = {one: position for position, one in enumerate([*self.position, *copies])}
         wider.values = np.column_stack(
@@ -141,11 +143,13 @@ def _dummies(rows: pd.DataFrame, target: str, taken: Collection[str]) -> dict[st
     """
     numbers = rows.select_dtypes(["number", "bool"], exclude="timedelta")
     flags = numbers.loc[:, numbers.isin([0, 1]).all() & numbers.any() & ~numbers.all()].astype("int8")
-    found, left = [], list(flags)
+    found = []
+    left = list(flags)
     stems = {name[: mark.end()] for name in left for mark in re.finditer(f"[{_SEPARATORS}]", name)}
     for stem in sorted(stems, key=lambda stem: (len(stem), stem)):
         group = [name for name in left if name.startswith(stem)]
-        ones, counts = flags[group].sum(axis="columns"), flags[group].sum().to_numpy(float)
+        ones = flags[group].sum(axis="columns")
+        counts = flags[group].sum().to_numpy(float)
         # If a level has no dummy: rare flags can miss each other by chance, and is_a, is_b are no levels.
         overlaps = (counts.sum() ** 2 - (counts**2).sum()) / 2 / len(rows)
         if (
@@ -156,9 +160,11 @@ def _dummies(rows: pd.DataFrame, target: str, taken: Collection[str]) -> dict[st
             found.append(group)
             left = [name for name in left if name not in group]
     while left:
-        group, ones = left[:1], flags[left.pop(0)]
+        group = left[:1]
+        ones = flags[left.pop(0)]
         while left[len(group) - 1 :] and (more := ones + flags[left[len(group) - 1]]).max() == 1:
-            group, ones = [*group, left[len(group) - 1]], more
+            group = [*group, left[len(group) - 1]]
+            ones = more
         if ones.min() and (len(group) > 2 or target not in group):  # the target's opposite may be its effect
             found.append(group)
             left = left[len(group) - 1 :]

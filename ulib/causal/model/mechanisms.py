@@ -75,10 +75,12 @@ class Additive(Mechanism):
         if equation:
             return
         rows = self._rows(records.fitting)
-        x, y = self._features(rows), self._own(rows)
+        x = self._features(rows)
+        y = self._own(rows)
         self.line = Ridge(alpha=1e-6, solver="cholesky").fit(x, y)
         if len(x) >= _ROWS_FOR_TREES and len(np.unique(x[:, 0])) + x.shape[1] > 3:  # one switch is linear
-            rest, cut = y - self.line.predict(x), len(x) * 3 // 4
+            rest = y - self.line.predict(x)
+            cut = len(x) * 3 // 4
             trial = HistGradientBoostingRegressor(max_iter=20, **_TREES).fit(x[:cut], rest[:cut])
             if _clearly_lower((rest[cut:] - trial.predict(x[cut:])) ** 2, rest[cut:] ** 2):
                 rounds = int(np.clip(len(x) // 30, 40, 120))
@@ -126,9 +128,11 @@ class Discrete(Mechanism):
 
     def __init__(self, records: Records, node: str, parents: list[str], class_of_level: np.ndarray) -> None:
         super().__init__(records, node, parents)
-        self.class_of_level, self.classes = class_of_level, class_of_level.max() + 1
+        self.class_of_level = class_of_level
+        self.classes = class_of_level.max() + 1
         rows = self._rows(records.fitting[:_ROWS_FOR_CLASSES])
-        x, y = self._features(rows), class_of_level[self._level(rows)]
+        x = self._features(rows)
+        y = class_of_level[self._level(rows)]
         self.learner, self.only_class = "logistic", y[0]
         self.classifier = _logistic(x, y) if np.ptp(y) else None
         cut = len(x) * 3 // 4
@@ -198,13 +202,17 @@ class Quantile(Discrete):
         super().__init__(records, node, parents, runs)
 
     def abduct(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        level, chances, each = self._level(rows), self.chances(rows), np.arange(len(rows))
-        run, rank = self.class_of_level[level], rng.uniform(self.lower[level], self.upper[level])
+        level = self._level(rows)
+        chances = self.chances(rows)
+        each = np.arange(len(rows))
+        run = self.class_of_level[level]
+        rank = rng.uniform(self.lower[level], self.upper[level])
         above = (self.edges[run + 1] - rank) / np.diff(self.edges)[run]
         return chances.cumsum(axis=1)[each, run] - above * chances[each, run]
 
     def respond(self, rows: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        chances, each = self.chances(rows), np.arange(len(rows))
+        chances = self.chances(rows)
+        each = np.arange(len(rows))
         below = chances.cumsum(axis=1)
         run = (below < noise[:, None]).sum(axis=1).clip(max=self.classes - 1)
         above = (below[each, run] - noise) / chances[each, run]
@@ -242,12 +250,14 @@ class WithGaps(Discrete):
     def __init__(self, value: Mechanism) -> None:
         self.value, column = value, value.column
         super().__init__(value.records, column.name, value.parents, np.append(0 * column.counts, 1))
-        self.coupling, self.learner = value.coupling, f"{value.learner}; gaps {self.learner}"
+        self.coupling = value.coupling
+        self.learner = f"{value.learner}; gaps {self.learner}"
         self.donors = value._rows(self.records.fitting[:_ROWS_FOR_CLASSES])
 
     def abduct(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A row without a value borrows the noise of one that has it."""
-        absent, chance = self.column.absent(self._own(rows)), self.chances(rows)[:, 1]
+        absent = self.column.absent(self._own(rows))
+        chance = self.chances(rows)[:, 1]
         known = np.where(absent[:, None], rng.choice(self.donors, len(rows)), rows[:, : self.donors.shape[1]])
         rank = rng.uniform(np.where(absent, 0, chance), np.where(absent, chance, 1))
         return np.column_stack([rank, self.value.abduct(known, rng)])

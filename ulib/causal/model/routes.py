@@ -34,7 +34,8 @@ class Route(NamedTuple):
 
     def carrier(self, graph: nx.DiGraph, received: Collection[str]) -> nx.DiGraph:
         """The edges along which the new value can reach a column that the model receives."""
-        target, ends = self.nodes[0], self.changes(graph) & set(received)
+        target = self.nodes[0]
+        ends = self.changes(graph) & set(received)
         if self.kind in (DIRECT, SINGLE):
             return nx.path_graph(self.nodes, nx.DiGraph)
         onward = self.changes(graph) if self.kind == FIRST_HOP else nx.descendants(graph, target)

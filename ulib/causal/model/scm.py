@@ -79,7 +79,8 @@ class CausalModel:
 
     def _fit(self, equations: Mapping[str, Equation]) -> None:
         records, graph, target = self.records, self.graph, self.target
-        reached, self.mechanisms = nx.descendants(graph, target), dict[str, Mechanism]()
+        reached = nx.descendants(graph, target)
+        self.mechanisms = dict[str, Mechanism]()
         for node in (node for node in nx.topological_sort(graph) if node in reached):
             parents = list(graph.predecessors(node))
             if (key := (node, frozenset(parents))) not in self._fitted:
@@ -117,11 +118,13 @@ class CausalModel:
 
     def inputs(self, probes: Probes, route: Route, frozen: Collection[Edge] = ()) -> np.ndarray:
         """The model's inputs when the new value travels along `route`, but along no `frozen` edge."""
-        position, inputs = self.records.position, probes.factual.copy()
+        position = self.records.position
+        inputs = probes.factual.copy()
         if route.kind in (DIRECT, SINGLE):
             probes.assign(inputs, probes.new)
             for node in route.nodes[1:]:
-                values, inputs = self._respond(node, inputs, probes, frozen), probes.factual.copy()
+                values = self._respond(node, inputs, probes, frozen)
+                inputs = probes.factual.copy()
                 inputs[:, position[node]] = values
             return inputs
         for node in self.mechanisms:
@@ -144,7 +147,8 @@ class CausalModel:
     @cached_property
     def _with_decoys(self) -> "CausalModel":
         """The first hops fitted again, with shuffled copies of the target beside their real causes."""
-        records, graph = self.records, self.graph.copy()
+        records = self.records
+        graph = self.graph.copy()
         features = records.features(records.sample(1), [self.target]).size
         room = min(len(records.fitting) // 25, _DECOY_FEATURES) // features
         decoys = [f"\0{number}" for number in range(np.clip(room, 1, _DECOYS))]
@@ -187,7 +191,8 @@ class CausalModel:
             new = self._own_mechanism.respond(factual, self._own_mechanism.abduct(donors, rng))
             return new.clip(column.support[0], column.support[-1])
         # Another level, in proportion to its count: the same value would dilute the effect.
-        level, upper = np.searchsorted(column.support, old), np.cumsum(column.counts)
+        level = np.searchsorted(column.support, old)
+        upper = np.cumsum(column.counts)
         own = column.counts[level]
         draw = rng.integers(upper[-1] - own)
         return column.support[np.searchsorted(upper, draw + own * (draw >= upper[level] - own), side="right")]

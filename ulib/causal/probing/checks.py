@@ -73,7 +73,9 @@ class EffectCheck:
         self.deciding = self.excess if self.excess and criterion.excess else self.absolute
         self.unreceived = unreceived  # the paths end in columns that the model is not sent
         self.probed = PASS if unreceived else INCONCLUSIVE
-        self.queries, self.decided_at, self.last_turn = 0, (0 if self.unreceived else None), -1
+        self.queries = 0
+        self.decided_at = 0 if self.unreceived else None
+        self.last_turn = -1
         self.rows: np.ndarray = np.empty(0, int)
         self.values: np.ndarray = np.empty(0)
         self.reference_totals = np.zeros(len(criterion.references))
@@ -116,7 +118,8 @@ class EffectCheck:
     def advance(self, until: float) -> bool:
         """Read the next batch of probes, or what `until` pays for. Batches grow by a quarter."""
         number, start = divmod(self.count, CHUNK)
-        probes, budget = self.stream.chunk(number), self.criterion.budget
+        probes = self.stream.chunk(number)
+        budget = self.criterion.budget
         if self._edited is None or self._edited[0] != number:
             self._edited = (number, self.edit(probes))
         wanted = slice(start, start + max(_FIRST_BATCH, self.count // 4))
@@ -147,7 +150,8 @@ class EffectCheck:
         for contrast, mean in self.signed.items():
             chosen = slice(None) if contrast is None else np.isin(old, contrast) & np.isin(new, contrast)
             mean.add((np.sign(new - old) * change)[chosen])
-        self.rows, self.values = np.append(self.rows, rows), np.append(self.values, values)
+        self.rows = np.append(self.rows, rows)
+        self.values = np.append(self.values, values)
         top = abs(change).argmax()
         if self.example is None or abs(change[top]) > abs(self.example.after - self.example.before):
             self.example = Example(rows[top], new[top], inputs[top].copy(), *scores[:, top])
@@ -218,7 +222,8 @@ class EffectCheck:
 
     def queries_needed(self) -> float:
         """What a verdict would cost if further probes looked like those so far; infinite if too many."""
-        forecast, rng = copy.copy(self.deciding), np.random.default_rng(0)
+        forecast = copy.copy(self.deciding)
+        rng = np.random.default_rng(0)
         seen = self.values if self.count else np.zeros(1)
         while forecast.count < _FORECAST_LIMIT:
             forecast.add(rng.choice(seen, max(_FIRST_BATCH, forecast.count // 4)))

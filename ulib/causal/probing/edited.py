@@ -82,7 +82,8 @@ class EditorRun(InputRun):
         records, target = self.records, self.scm.target
         rng = np.random.default_rng([self.options.seed, self.generation, 3])
         rows = rng.permutation(len(records.values))[:ROWS_READ]
-        factual, donors = records.values[rows], rng.permutation(len(rows))
+        factual = records.values[rows]
+        donors = rng.permutation(len(rows))
         old = records.of(target, factual)
         probes = Probes(rows, factual, old, old[donors], (self.options.seed, 3), records.position[target])
         before = self._features(self.scorer.unedited(records, factual))
@@ -91,10 +92,12 @@ class EditorRun(InputRun):
         variables = views(records.columns[target], old)
         causes = list(self.scm.graph.predecessors(target))
         unexplained = Shuffles(records, factual, variables, causes).unexplained(variables)
-        real, left = read(before, unexplained, self.level), read(after, unexplained, self.level)
+        real = read(before, unexplained, self.level)
+        left = read(after, unexplained, self.level)
         moved = np.nan
         if real.significant:
-            held_out, values = slice(len(rows) // 2, None), variables[real.best]
+            held_out = slice(len(rows) // 2, None)
+            values = variables[real.best]
             seen = real.predict(after) - real.predict(before)
             by_edit, _ = _slope(_centred((values[donors] - values)[held_out]), seen[held_out])
             by_nature, _ = _slope(_centred(unexplained[real.best, held_out]), real.predict(before[held_out]))

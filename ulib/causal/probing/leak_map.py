@@ -57,7 +57,8 @@ def example_pairs(leaks: Sequence[EffectCheck], scorer: InputScorer, records: Re
             records, np.stack([records.values[check.example.row], check.example.inputs])
         )
         if is_image(before):
-            before, after = as_picture(before).copy(), as_picture(after).copy()
+            before = as_picture(before).copy()
+            after = as_picture(after).copy()
         pairs.append(EditedPair(title_of(check.name, check.subgroup), before, after))
     return pairs
 

@@ -63,14 +63,17 @@ def strong_within(
 
 def same_quantile(records: Records, target: str, name: str) -> Edit:
     """Move a column to the same quantile among the rows that have the target's new value."""
-    column, values = records.columns[target], records.of(name, records.values)
+    column = records.columns[target]
+    values = records.of(name, records.values)
     groups = column.groups(records.of(target, records.values), 8)
     order = np.lexsort((np.random.default_rng(0).random(len(values)), values, groups))
     sizes = np.bincount(groups)
-    starts, place = np.cumsum(sizes) - sizes, np.argsort(order)
+    starts = np.cumsum(sizes) - sizes
+    place = np.argsort(order)
 
     def edit(probes: Probes) -> np.ndarray:
-        old, new = groups[probes.rows], column.groups(probes.new, 8)
+        old = groups[probes.rows]
+        new = column.groups(probes.new, 8)
         quantile = (place[probes.rows] - starts[old] + 0.5) / sizes[old]
         inputs = probes.factual.copy()
         inputs[:, records.position[name]] = values[order[starts[new] + (quantile * sizes[new]).astype(int)]]
@@ -114,7 +117,8 @@ def _strength(predictions: np.ndarray, truth: np.ndarray, alpha: float) -> tuple
         if np.ptp(answer) == 0:
             continue
         correlation = np.corrcoef(guess, answer)[0, 1] if np.ptp(guess) else 0.0
-        value, error = correlation, 1 / np.sqrt(count - 1)
+        value = correlation
+        error = 1 / np.sqrt(count - 1)
         if len(np.unique(known)) == 2:
             high = known == known.max()
             value = 2 * (guess[high].mean() - guess[~high].mean()) / count

@@ -31,7 +31,8 @@ def compare(scm: CausalModel, criterion: LeakCriterion, rows: np.ndarray, level:
     scores = [budget.score(rows)]
     rows = rows[: len(scores[0])]
     scores += [reference.score(rows) for reference in criterion.references if criterion.excess]
-    allowed, parents = criterion.tolerance, list(scm.graph.predecessors(target))
+    allowed = criterion.tolerance
+    parents = list(scm.graph.predecessors(target))
     if scm.shift:  # the tolerance is then for one step, and the groups lie several steps apart
         values = records.of(target, rows)
         allowed *= max(1.0, abs(values - np.roll(values, 1)).mean() / abs(scm.shift))
@@ -60,9 +61,12 @@ def absence_depends(table: pd.DataFrame, records: Records, target: str, level: f
 
 def _carriers(scm: CausalModel, budget: QueryBudget, level: float) -> list[str]:
     """Columns that reach the score and depend on the target beyond their causes, first those with no edge."""
-    records, graph, target = scm.records, scm.graph.copy(), scm.target
+    records = scm.records
+    graph = scm.graph.copy()
+    target = scm.target
     graph.add_nodes_from(records.columns)
-    rows, parents = records.sample(_ROWS_SWAPPED), set(graph.predecessors(target))
+    rows = records.sample(_ROWS_SWAPPED)
+    parents = set(graph.predecessors(target))
     uses: dict[str, float] = {}
     for name in [name for name in records.columns if name not in {target, *parents}]:
         if records.hidden:  # an image may show a column that the editor cannot swap

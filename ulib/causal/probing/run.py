@@ -55,7 +55,8 @@ class FuzzRun:
         standard = self._standard_routes(graph)
         self.priority = named_routes(options.priority, graph, setup.target)
         routes = dict.fromkeys([*standard, *self.priority, *named_routes(options.paths, graph, setup.target)])
-        groups, suspects = self._named_subgroups(), self._suspects()
+        groups = self._named_subgroups()
+        suspects = self._suspects()
         count = len(routes) + len(groups) * len(standard) + len(suspects) + bool(self.undeclared)
         count += sum(len(self._standard_routes(rival)) for rival in setup.rivals)
         share = 1 - _ALPHA_FOR_SEARCH if options.search_subgroups else 1
@@ -138,7 +139,8 @@ class FuzzRun:
     def _result(self, failure: str) -> FuzzResult:
         setup, scm, records, budget = self.setup, self.scm, self.records, self.budget
         effects = {check: check.effect(self._is_open(check)) for check in self.checks}
-        column, rise = records.columns[scm.target], f"a rise in {scm.target}"
+        column = records.columns[scm.target]
+        rise = f"a rise in {scm.target}"
         if len(column.support) == 2:
             rise = f"changing {scm.target} from {' to '.join(map(column.text, column.support))}"
         remote = isinstance(budget.scorer.model, Endpoint)
@@ -265,7 +267,8 @@ class FuzzRun:
     def _named_subgroups(self) -> dict[str, Stream]:
         """The user's subgroups, and those that leaked when the suite was saved."""
         asked = [subgroups.parse_rule(text, self.records) for text in self.options.subgroups]
-        rules, streams = list(asked), {}
+        rules = list(asked)
+        streams = {}
         for _, text in self.suite.leaks if self.suite else []:
             with suppress(UlibError):  # `all`, a complement, or a level that has since gone
                 rules.append(subgroups.parse_rule(text, self.records))

@@ -104,7 +104,8 @@ class Scorer:
         self._outputs = self._outputs or list(answers)
         if set(answers) != set(self._outputs):
             raise UlibError(f"The model's outputs were {self._outputs}, then {[*answers]}. Keep to one form.")
-        count, named = len(self._outputs), has_names(answers)
+        count = len(self._outputs)
+        named = has_names(answers)
         if isinstance(self.output, str):
             return as_numbers(answers[[find_column(answers, self.output)]])
         if self.output is not None and 0 <= self.output < count:
@@ -152,8 +153,10 @@ class InputScorer(Scorer):
         return marked
 
     def items(self, records: Records, values: np.ndarray) -> list[Any]:
-        numbers, ways = records.of(ITEM, values).astype(int), records.of(WAY, values)
-        items, factual = self.source.take(records.source_rows[numbers]), records.values[numbers]
+        numbers = records.of(ITEM, values).astype(int)
+        ways = records.of(WAY, values)
+        items = self.source.take(records.source_rows[numbers])
+        factual = records.values[numbers]
         steps = [(ways != UNEDITED, factual, values), (ways == THERE_AND_BACK, values, factual)]
         for chosen, old, new in steps:
             if self.edit is not None and chosen.any():
@@ -180,7 +183,8 @@ class QueryBudget:
         rows = self.records.values[self.records.probing[: int(min(_REPEATED_ROWS, -(-self.limit // 8)))]]
         rows = self.scorer.unedited(self.records, rows)
         earlier = [self.answers.get(key) for key in self.keys(rows)]
-        first, half = self.send(rows), len(rows) // 2
+        first = self.send(rows)
+        half = len(rows) // 2
         self.varies = bool(self.differs(first[:half], self.send(rows[:half][::-1])[::-1]).any())
         pairs = [(now, np.array(then)) for now, then in zip(first, earlier, strict=True) if then]
         changed = (now.shape != then.shape or self.differs(now, then).any() for now, then in pairs)
@@ -223,7 +227,8 @@ class QueryBudget:
         For several classes the rows are 0 and the total variation distance between the two answers.
         """
         scores = self.score(np.stack([before, after], axis=1).reshape(-1, before.shape[1]), until)
-        first, second = scores[: len(scores) - 1 : 2], scores[1::2]
+        first = scores[: len(scores) - 1 : 2]
+        second = scores[1::2]
         if scores.shape[1] > 1:
             return np.outer([0, 0.5], abs(second - first).sum(axis=1))
         return np.hstack([first, second]).T

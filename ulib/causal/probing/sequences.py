@@ -13,7 +13,9 @@ class ConfidenceSequence:
     """
 
     def __init__(self, low: float, high: float, alpha: float) -> None:
-        self.origin, self.span, self.log_term = low, high - low, np.log(2 / alpha)
+        self.origin = low
+        self.span = high - low
+        self.log_term = np.log(2 / alpha)
         self.count, self.lower, self.upper = 0, 0.0, 1.0
         self.total = self.squares = self.bets = self.weighted = self.penalty = 0.0
         self.alpha, self.raw_squares = alpha, 0.0
@@ -26,14 +28,17 @@ class ConfidenceSequence:
         totals = self.total + np.cumsum(x)
         errors = (x - (0.5 + totals) / (t + 1)) ** 2
         squares = self.squares + np.cumsum(errors)
-        earlier_mean, earlier_variance = (0.5 + totals - x) / t, (0.25 + squares - errors) / t
+        earlier_mean = (0.5 + totals - x) / t
+        earlier_variance = (0.25 + squares - errors) / t
         bet = np.minimum(0.5, np.sqrt(2 * self.log_term / (earlier_variance * t * np.log1p(t))))
         bets = self.bets + np.cumsum(bet)
         weighted = self.weighted + np.cumsum(bet * x)
         penalty = self.penalty + np.cumsum((x - earlier_mean) ** 2 * (-np.log1p(-bet) - bet))
         self.lower = max(self.lower, float(((weighted - self.log_term - penalty) / bets).max()))
         self.upper = min(self.upper, float(((weighted + self.log_term + penalty) / bets).min()))
-        self.count, self.total, self.squares = int(t[-1]), totals[-1], squares[-1]
+        self.count = int(t[-1])
+        self.total = totals[-1]
+        self.squares = squares[-1]
         self.bets, self.weighted, self.penalty = bets[-1], weighted[-1], penalty[-1]
         self.raw_squares += float(x @ x)
 
@@ -42,7 +47,8 @@ class ConfidenceSequence:
         mean = self.total / self.count
         variance = max(self.raw_squares - self.count * mean**2, 0.0) / (self.count - 1)
         half = stdtrit(self.count - 1, 1 - self.alpha / 2) * np.sqrt(variance / self.count)
-        self.lower, self.upper = max(mean - half, 0.0), min(mean + half, 1.0)
+        self.lower = max(mean - half, 0.0)
+        self.upper = min(mean + half, 1.0)
 
     @property
     def estimate(self) -> Estimate:

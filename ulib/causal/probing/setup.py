@@ -87,7 +87,8 @@ class FuzzSetup:
         options, source = self.options, self.options.table
         folder = Path()
         if isinstance(source, str | os.PathLike):
-            folder, source = Path(source).expanduser().parent, read_table(source)
+            folder = Path(source).expanduser().parent
+            source = read_table(source)
         table, spelling = with_text_names(source)
         self.inputs: Inputs | None = None
         if options.inputs is not None:

@@ -43,7 +43,9 @@ def save_suite(
     tests: list[dict[str, Any]] = []
     arrays: dict[str, np.ndarray] = {}
     for number, check in enumerate(checks):
-        rows, inputs, scores = np.empty(0, int), records.values[:0], np.empty((2, 0))
+        rows = np.empty(0, int)
+        inputs = records.values[:0]
+        scores = np.empty((2, 0))
         if check.kept:
             rows, inputs, scores = (
                 np.concatenate(parts, axis=axis)
@@ -68,7 +70,8 @@ class Suite:
         self.file = Path(file)
         about, self.arrays = _read(self.file, "suite")
         try:
-            self.generation, self.tests = int(about["generation"]), list(about["tests"])
+            self.generation = int(about["generation"])
+            self.tests = list(about["tests"])
             self.leaks = [
                 (test["path"], test["subgroup"]) for test in self.tests if test["verdict"] == "LEAK"
             ]

@@ -28,7 +28,10 @@ class Pairs(Stream):
     """Two versions of each of some items, read once: a row, and the row that is its partner."""
 
     def __init__(self, scm: CausalModel, pairs: np.ndarray) -> None:
-        self.scm, self.pairs, self.rows, self.length = scm, pairs, pairs[:, 0], len(pairs)
+        self.scm = scm
+        self.pairs = pairs
+        self.rows = pairs[:, 0]
+        self.length = len(pairs)
         self.chunk = self._chunk  # type: ignore[assignment]
         self._partner = dict(pairs.tolist())
 

@@ -12,7 +12,8 @@ def assurance(result: FuzzResult) -> tuple[str, str]:
     """A grade from A to D, and why."""
     if not result.has_graph:
         return "D", "there is no graph"
-    ours, verdicts = overall(result.standard), [overall(effects) for _, effects in result.rivals]
+    ours = overall(result.standard)
+    verdicts = [overall(effects) for _, effects in result.rivals]
     for (graph, _), verdict in zip(result.rivals, verdicts, strict=True):
         if {verdict, ours} == {PASS, LEAK}:
             other = difference(result.graph, graph)
@@ -119,7 +120,8 @@ def notes(result: FuzzResult) -> list[str]:
 
 
 def _untested(result: FuzzResult) -> list[str]:
-    lines, routes = [], [effect.route for effect in result.paths if effect.route]
+    lines = []
+    routes = [effect.route for effect in result.paths if effect.route]
     if untested := count_paths(result.graph, result.target) - 1 - sum(r.kind == SINGLE for r in routes):
         lines.append(
             f"Not tested one by one: {untested:,} indirect paths. They were tested in bundles by first hop, "

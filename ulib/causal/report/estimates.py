@@ -42,7 +42,8 @@ def cancellations(result: FuzzResult) -> Iterator[Cancellation]:
                 1 - abs(value.sum()) / abs(value).sum(), min(corners), 1.0 if balanced else max(corners)
             )
         order = sorted(signed, key=lambda name: -abs(signed[name].value))
-        up, down = [n for n in order if signed[n].low > 0], [n for n in order if signed[n].high < 0]
+        up = [n for n in order if signed[n].low > 0]
+        down = [n for n in order if signed[n].high < 0]
         yield Cancellation(contrast, kappa, up, down)
 
 
@@ -56,7 +57,8 @@ def estimates(result: FuzzResult) -> pd.DataFrame:
     if (
         result.has_graph and result.standard[1:] and "" in total.signed
     ):  # a nonlinear scorer's effects do not add up
-        whole, parts = total.signed[""], np.sum([part.signed[""][:3] for part in result.standard[1:]], axis=0)
+        whole = total.signed[""]
+        parts = np.sum([part.signed[""][:3] for part in result.standard[1:]], axis=0)
         remainder = Estimate(whole.value - parts[0], whole.low - parts[2], whole.high - parts[1])
         rows.append(remainder.row("interaction", **_labels(total)))
     if result.rivals:
@@ -83,7 +85,9 @@ def _labels(effect: Effect) -> Row:
 
 
 def _effect_rows(effect: Effect) -> Iterator[Row]:
-    labels, absolute, signed = _labels(effect), effect.absolute, effect.signed.get("", _UNDEFINED)
+    labels = _labels(effect)
+    absolute = effect.absolute
+    signed = effect.signed.get("", _UNDEFINED)
     yield absolute.row("absolute", **labels)
     yield signed.row("signed", **labels)
     for contrast, mean in effect.signed.items():
@@ -96,7 +100,8 @@ def _effect_rows(effect: Effect) -> Iterator[Row]:
     if np.isfinite(effect.sham):
         yield Estimate(effect.sham).row("sham_floor", **labels)
     if signed.status == "ok" and absolute.low > 0:
-        nearest, furthest = max(signed.low, -signed.high, 0), max(signed.high, -signed.low)
+        nearest = max(signed.low, -signed.high, 0)
+        furthest = max(signed.high, -signed.low)
         shares = [abs(signed.value) / absolute.value, furthest / absolute.low, nearest / absolute.high]
         yield Estimate(*(1 - np.clip(shares, 0, 1))).row("between_person", **labels)
     yield Estimate(effect.queries).row("queries", **labels)

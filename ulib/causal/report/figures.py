@@ -73,7 +73,8 @@ def _judged_graph(result: FuzzResult) -> nx.DiGraph:
 
 
 def _draw_graph(result: FuzzResult) -> Figure:
-    graph, target = _judged_graph(result), result.target
+    graph = _judged_graph(result)
+    target = result.target
     layers = list(nx.topological_generations(graph.subgraph(set(graph) - {_MODEL}).copy()))
     layers = [[node for node in graph if node in layer] for layer in layers] + [[_MODEL]]
     tallest = max(map(len, layers))

@@ -40,7 +40,8 @@ def _draw_pairs(pairs: list[EditedPair]) -> Figure:
     figure = Figure(figsize=(6.6, 0.3 + 2.1 * len(pairs)), layout="constrained")
     panels = figure.subplots(len(pairs), 3, squeeze=False)
     for row, (title, before, after) in zip(panels, pairs, strict=True):
-        low, high = float(min(before.min(), after.min())), float(max(before.max(), after.max()))
+        low = float(min(before.min(), after.min()))
+        high = float(max(before.max(), after.max()))
         for axes, image in zip(row, (before, after), strict=False):
             scaled = (image.astype(float) - low) / ((high - low) or 1)
             axes.imshow(

@@ -32,7 +32,8 @@ def input_rules(result: FuzzResult) -> Iterator[Rule]:
 
 def change_every_trace(result: FuzzResult) -> str:
     """What to do when the inputs show the target in a way that no edit moves."""
-    source, target = "versions" if result.versions else "editor", result.target
+    source = "versions" if result.versions else "editor"
+    target = result.target
     return (
         f"Make the {source} change every trace of {target}. If the {result.noun}s show something that only "
         f"goes with {target}, such as the outcome, add that to the table and the graph."
@@ -47,7 +48,8 @@ def _editor_rules(test: EditorTest, result: FuzzResult) -> Iterator[Rule]:
         reason = f"A reader that tells {target} from real {noun}s sees only {measured} after an edit."
         remedy = f"Make the editor give each {noun} the look of its new {target}."
     else:
-        measured, outcome = f"{target} cannot be read from the {noun}s", UNDECIDED
+        measured = f"{target} cannot be read from the {noun}s"
+        outcome = UNDECIDED
         reason = f"ulib's reader cannot tell {target} from unedited {noun}s, so it cannot check the editor."
         remedy = _GIVE_A_READER.format(target)
     needs = f"at least {_LEAST_MOVED:.0%} of the real difference"

@@ -36,7 +36,8 @@ def _path_rules(result: FuzzResult) -> Iterator[Rule]:
             f"{effect.size:.3f}",
             *(f"{name} {at:.3f}" for name, at in floors.items() if np.isfinite(at)),
         ]
-        reason, remedy = reasons.get(effect, ""), ""
+        reason = reasons.get(effect, "")
+        remedy = ""
         if effect.verdict == LEAK:
             remedy = _repair(result, effect)
         elif effect.verdict == INCONCLUSIVE:
@@ -131,8 +132,10 @@ def _graph_rules(result: FuzzResult) -> Iterator[Rule]:
     if overall(result.causal) == LEAK:
         return
     for graph, effects in result.rivals:
-        other, verdict = f"the graph {difference(result.graph, graph)}", overall(effects)
-        reason, remedy = f"The model leaks under {other}.", "Settle the edges in which the graphs differ."
+        other = f"the graph {difference(result.graph, graph)}"
+        verdict = overall(effects)
+        reason = f"The model leaks under {other}."
+        remedy = "Settle the edges in which the graphs differ."
         if verdict != LEAK and any(effect.wants_rows for effect in effects):
             reason = f"The table has too few rows to decide under {other}."
         elif verdict != LEAK:

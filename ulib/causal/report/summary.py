@@ -45,7 +45,8 @@ def paragraph(result: FuzzResult, verdict: str) -> str:
 
 def headline(result: FuzzResult, verdict: str) -> str:
     """Whether the target is still read, which is not the same as whether its influence remains."""
-    target, tolerance = result.target, f"{result.tolerance:g}"
+    target = result.target
+    tolerance = f"{result.tolerance:g}"
     direct = [effect for effect in result.causal if effect.name == DIRECT]
     beyond = " more than the reference retrains" if result.over_references else ""
     if overall(direct) == LEAK:
