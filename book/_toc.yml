@@ -17,6 +17,7 @@ parts:
   - caption: Causal fuzzing
     chapters:
       - file: causal_fuzzing
+      - file: causal_inputs
   - caption: Behavior space
     chapters:
       - file: behavior_coverage
@@ -40,6 +41,7 @@ parts:
       - file: manual/language_models
       - file: manual/evidence
       - file: manual/fuzz
+      - file: manual/fuzz_inputs
       - file: manual/coverage
       - file: manual/reports
       - file: manual/files

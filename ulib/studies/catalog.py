@@ -26,6 +26,7 @@ STUDIES = (
     "ruli_text",
     "text_checkpoints",
     "causal_fuzzing",
+    "causal_inputs",
     "behavior_coverage",
     "behavior_driving",
 )
