@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ulib.data.cells import TextColumn, typed_table
 from ulib.data.labelled_tables import as_frame, first_named
@@ -37,8 +38,10 @@ def _typed(labels: list[Any], name: str) -> np.ndarray:
     cells = [(label or "").strip() for label in labels]
     column = TextColumn("label", cells, range(len(cells)), f"{name}, example")
     typed = typed_table([column], ",", ".", None, ())["label"]
+    if typed.dtype.kind in "if":
+        return typed.to_numpy()
     # A model may call its outputs "true" and "false", in either order, so those stay words.
-    return typed.to_numpy() if typed.dtype.kind in "if" else np.where(typed.isna(), None, cells)
+    return pd.Series(cells, dtype=object).mask(typed.isna()).to_numpy()
 
 
 def _items(data: Any, name: str) -> list[Any]:
