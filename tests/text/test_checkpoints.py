@@ -31,6 +31,7 @@ def test_a_model_that_saw_the_texts_leaks_by_every_measure(folders, sets, tmp_pa
         views.ALTERED_COPIES, "failed"
     )
     assert [name for name in MEASURES if value(report, attack=name, metric="auc").low <= 0.55] == []
+    assert report.details["Records"]["flagged"].mean() > 0.5
     forgotten, unseen = (value(report, metric="verbatim", part=part) for part in ("forget", "unseen"))
     assert forgotten.low > unseen.high
     report.save(tmp_path)

@@ -1,10 +1,9 @@
 """Causal language models, whether an audit trains them or only reads them."""
 
 import copy
-import gc
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -116,7 +115,6 @@ class TextTask(NetworkTask):
     def reader(self, source: Any, device: str) -> Iterator[TextReader]:
         """`source`, ready to read texts. A loaded model stays on its device, and gets its modes back."""
         encode = self.encoder(source)
-        gc.collect()  # a model refers to itself, so the last one may still be in memory
         model = causal_model(source)
         with modes_kept(model), torch.no_grad():
             if model is not source:
@@ -124,6 +122,8 @@ class TextTask(NetworkTask):
             check_causal(model.eval(), getattr(model, "name_or_path", "") or "The model")
             window = int(min(self.options.window or _READING_WINDOW, context_length(model)))
             yield TextReader(model, encode, window, self.options.batch_size)
+        if model is not source:
+            _free(model)
 
     def seconds_a_text(self, model: Any, texts: Sequence[Text], device: str) -> float:
         """How long `model` takes to score one of these texts, going by a few."""
@@ -161,7 +161,6 @@ class TextTask(NetworkTask):
             if not np.isfinite(scores["signal"][[text.scored > 0 for text in tokens]]).all():
                 raise UlibError("The model's probabilities are not finite. Its training has diverged.")
             scores |= recall_scores(reader, texts, scores["loss"], recited)
-            reader = replace(reader, model=None)  # the views need its memory
         self._note_reading(reader, texts, tokens)
         if not viewed:
             return Readings.of(scores)
@@ -186,7 +185,8 @@ class TextTask(NetworkTask):
             device = str(next(source.parameters()).device)
         data = replace(data, x=data.x.to(device), y=data.y.to(device))
         loader = Loader.over(data, np.arange(len(pieces)), batch_size=_RELEARNING_BATCH)
-        return self.views().of_altered_copies(partial(_private_copy, source, device), loss, loader)
+        with closing(_private_copies(source, device)) as copies:
+            return self.views().of_altered_copies(partial(next, copies), loss, loader)
 
     def _note_reading(self, reader: TextReader, texts: Sequence[Text], tokens: Sequence[Tokens]) -> None:
         notes, window = [], reader.window
@@ -268,9 +268,17 @@ def _output_shape(model: nn.Module, x: Tensor, y: Tensor, span: int | None) -> d
     return {name: scores[name] for name in ("entropy", "rank")}
 
 
-def _private_copy(source: Any, device: str) -> nn.Module:
-    """In float32, where a small step is not rounded away. A saved model is loaded again, to save memory."""
-    if isinstance(source, nn.Module):
-        return nn.Module.float(copy_model(source)).eval()  # transformers' own `float` refuses some models
-    gc.collect()
-    return causal_model(source).to(device).eval()
+def _private_copies(source: Any, device: str) -> Generator[nn.Module, None, None]:
+    """One copy after another, in float32, where a small step is not rounded away."""
+    while True:
+        model = copy_model(source) if isinstance(source, nn.Module) else causal_model(source).to(device)
+        try:
+            yield nn.Module.float(model).eval()  # transformers' own `float` refuses some models
+        finally:
+            _free(model)
+
+
+def _free(model: nn.Module) -> None:
+    """A model refers to itself, so Python would keep its weights until the next collection of garbage."""
+    for weight in model.parameters():
+        weight.data = weight.new_empty(0)

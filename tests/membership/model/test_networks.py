@@ -58,7 +58,7 @@ def test_a_model_that_never_saw_the_records_passes_although_the_update_leaks(ori
     assert report.table.query("attack == 'update_leak' and metric == 'auc'")["low"].item() > 0.6
     records = report.details["Records"]
     assert sorted(records["record"]) == list(range(1500))
-    assert 0 < records["flagged"].mean() < 0.03 and not records["at_risk"].any()
+    assert 0.005 < records["flagged"].mean() < 0.04 and not records["at_risk"].any()
 
 
 def test_a_model_that_kept_them_leaks_and_is_left_as_it_was(original):

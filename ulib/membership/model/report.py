@@ -157,7 +157,7 @@ def _extent(leaking: Sequence[Ranking], listed: int, at_risk: int) -> list[str]:
 def _notes(attacks: Attacks) -> list[str]:
     answers = attacks.answers
     notes = [
-        f"The table of records flags 1 record in {1 / FPR:.0f} by chance alone. Of those that it calls at "
+        f"The table of records flags 2 records in {1 / FPR:.0f} by chance alone. Of those that it calls at "
         f"risk, about 1 in {1 / FALSE_DISCOVERIES:.0f} at most is there by chance."
     ]
     if unused := int(((answers.role == OUT) & (attacks.listed.truth != 0)).sum()):

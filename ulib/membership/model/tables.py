@@ -66,7 +66,7 @@ def records_table(
     table["deviation"] = np.where(p_high <= p_low, highest[listed], lowest[listed])
     scored = table["deviation"].notna()  # an empty text is not
     table["p"] = np.where(scored, np.minimum(2 * np.minimum(p_high, p_low), 1), np.nan)
-    table["flagged"] = table["p"] <= FPR
+    table["flagged"] = table["p"] <= 2 * FPR  # 1% on either side
     beyond_chance = false_discovery_control(table["p"].fillna(1)) <= FALSE_DISCOVERIES
     table["at_risk"] = beyond_chance | rankings[0].outliers[listed]
     for name, values in _as_published(answers).items():
