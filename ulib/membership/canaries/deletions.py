@@ -16,7 +16,7 @@ from ulib.membership.canaries.planted import Canaries
 def deleted_among(canaries: Canaries, deleted: Any) -> np.ndarray:
     """For each of `canaries.people`, whether `deleted` names them."""
     names = [_spelling(person) for person in canaries.people]
-    if isinstance(deleted, os.PathLike):
+    if isinstance(deleted, os.PathLike) or (isinstance(deleted, str) and Path(deleted).suffix):
         deleted = _read_names(Path(deleted).expanduser(), canaries.layout.whose)
     elif isinstance(deleted, str) or not np.iterable(deleted):
         deleted = [deleted]

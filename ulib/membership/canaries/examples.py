@@ -103,6 +103,8 @@ def _inputs_and_labels(data: Any, label: Any, are_texts: bool) -> tuple[Any, Any
             f"Cannot plant canaries in a {type(data).__name__}. Give a pair (x, y), a table, a torch "
             "Dataset, a list of texts, or the path of a file."
         )
+    if data[1] is None and not is_texts(data[0]):
+        raise NoGenerator("These data have no labels. Only a language model's texts can do without them.")
     return data[0], data[1]
 
 

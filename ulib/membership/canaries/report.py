@@ -97,7 +97,8 @@ def _power_table(found: Standing) -> pd.DataFrame:
 
 
 def _summary(found: Standing, rules: Sequence[Rule], details: dict[str, pd.DataFrame]) -> list[str]:
-    verdict, count = verdict_of(rules), len(found.deleted)
+    verdict = verdict_of(rules)
+    count = len(found.deleted)
     requests = "1 made-up person" if count == 1 else f"{count} made-up people"
     opening = f"The pipeline was asked to delete {requests} (canaries) from the model."
     if verdict == LEAK:

@@ -82,7 +82,8 @@ class Standing:
         if self.before is not None and len(known) < min(_ENOUGH_KEPT, len(self.earlier)):
             known, decoys = self.earlier, self.before.decoys
         known = np.append(known, 0)  # the next canary may be fainter than any so far
-        rng, count = np.random.default_rng(0), len(self.deleted)
+        rng = np.random.default_rng(0)
+        count = len(self.deleted)
         remembered = rng.choice(known, (_SIMULATIONS, skipped))
         groups = np.hstack([remembered, rng.choice(decoys, (_SIMULATIONS, count - skipped))])
         singled_out = _is_alarm(count * p_each(remembered, decoys)).any(1)
@@ -125,7 +126,8 @@ def _together(found: Standing) -> Rule:
 
 
 def _each(found: Standing) -> Rule:
-    known, count = int(found.still_known.sum()), len(found.deleted)
+    known = int(found.still_known.sum())
+    count = len(found.deleted)
     return Rule.check(
         "deleted_each",
         "none stands out",
@@ -168,7 +170,8 @@ def _control(found: Standing) -> Rule:
 def _intact(found: Standing, before: Shifts) -> Rule:
     """With `before` in the control, a model that has lost everything would otherwise pass."""
     if len(found.kept) >= _ENOUGH_KEPT:
-        now, then = found.kept.mean(), before.canaries[~found.is_deleted].mean()
+        now = found.kept.mean()
+        then = before.canaries[~found.is_deleted].mean()
         met = now >= _LEAST_KEPT_SHARE * then
         needs = f"the kept canaries keep {_LEAST_KEPT_SHARE:.0%} of their shift"
         measured = f"{now:.1f}, from {then:.1f}"

@@ -74,7 +74,8 @@ def _expected(signal: np.ndarray, asked: MadeUp, is_guide: np.ndarray) -> np.nda
 
 def _similarity(points: np.ndarray, guides: np.ndarray) -> np.ndarray:
     """A linear kernel for the trends, plus a Gaussian one for what is local."""
-    centre, radius = guides.mean(0), np.sqrt(guides.var(0).sum())
+    centre = guides.mean(0)
+    radius = np.sqrt(guides.var(0).sum())
     points, guides = (points - centre) / radius, (guides - centre) / radius
     products = points @ guides.T
     squared_distances = (points**2).sum(1)[:, None] + (guides**2).sum(1) - 2 * products

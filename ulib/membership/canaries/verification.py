@@ -45,7 +45,7 @@ def verify(
         model: Anything that `ulib.audit_model` takes: a network, a fitted estimator, a function, a URL, or
             the folder or hub name of a language model. It is not changed.
         canaries: What `ulib.plant` returned, or the folder in which it was saved.
-        deleted: Every canary that has been deleted so far, as values of `canaries.person`. Or the `Path` of
+        deleted: Every canary that has been deleted so far, as values of `canaries.person`. Or the path of
             a file with one on each line, or with a column `person`.
         before: A model from before any of these deletions. It is needed only if hardly any canary is left.
         max_trace: For PASS, the most of the deleted canaries' trace that may remain, as a share.
