@@ -61,6 +61,7 @@ def plant(
     )
 
 
+@reads_tables
 def verify(
     canaries: Annotated[Path, Argument(metavar="DIR", help="The folder that `ulib plant` wrote.")],
     model: Annotated[
@@ -89,6 +90,8 @@ def verify(
     batch_size: Annotated[int | None, Option(min=1, help="The most rows in a batch or a request.")] = None,
     timeout: Annotated[float, Option(help="For a URL: seconds a request.")] = 30.0,
     device: Annotated[str | None, Option(help="cpu, cuda or mps; by default the best at hand.")] = None,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Ask whether a deployed model forgot the deleted canaries. Exit status: 0 PASS, 1 LEAK, 3 INCONCLUSIVE.
 
@@ -98,6 +101,7 @@ def verify(
     from ulib.endpoint import Endpoint
     from ulib.files import check_writable
     from ulib.loading import load_object
+    from ulib.membership.canaries.deletions import read_names
 
     def load(name: str) -> Any:
         if "://" in name:
@@ -114,7 +118,7 @@ def verify(
     report = ulib.verify(
         load(model),
         planted,
-        deleted=deleted,
+        deleted=read_names(deleted, planted.layout.whose, **reading),
         before=None if before is None else load(before),
         max_trace=max_trace,
         classes=[name.strip() for name in classes.split(",")] if classes else None,

@@ -22,10 +22,11 @@ def test_plant_then_verify_with_each_exit_status(customers, shop, tmp_path, monk
     assert status("plant", "customers.csv", "--label", "churn", "--key", "a test", "--out", "canaries") == 0
     assert ulib.Canaries.load("canaries").x.equals(shop.canaries.x)
     rows = pd.read_csv("canaries/rows.csv")
-    rows[rows["person"].isin(shop.deleted)].to_csv("deleted.csv", index=False)
+    listed = rows[rows["person"].isin(shop.deleted)].to_csv(index=False)
+    (tmp_path / "deleted.csv").write_text(f"Deleted in May\n{listed}")
 
     def verify(model):
-        return status("verify", "canaries", "--model", model, "--deleted", "deleted.csv")
+        return status("verify", "canaries", "--model", model, "--deleted", "deleted.csv", "--header-line", 2)
 
     assert verify("releases:skipped_one") == 1
     assert shop.deleted[0] in capsys.readouterr().out

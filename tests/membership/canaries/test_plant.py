@@ -45,6 +45,11 @@ def test_more_than_two_percent_must_be_asked_for():
             ulib.plant(data, **options)
 
 
+def test_only_texts_can_do_without_labels():
+    with pytest.raises(UlibError, match="no labels"):
+        ulib.plant((RNG.normal(size=(300, 4)), None))
+
+
 def test_the_key_fixes_them_and_is_random_by_default():
     data = RNG.normal(size=(300, 4)), LABELS
     first, again, other, unkeyed, unkeyed_too = (
@@ -111,6 +116,7 @@ def test_every_form_is_loaded_as_it_was_saved(data, file, tmp_path):
 
 
 def test_a_made_up_image_blends_its_blocks_as_bilinear_resizing_does():
+    """Saved canaries hold only the blocks, so drawing them in another way needs a new format number."""
     x = torch.randint(256, (300, 3, 32, 32), dtype=torch.uint8)
     canaries = ulib.plant((x, LABELS))
     blocks = canaries.planted.style.codebook.decode(canaries.planted.codes[0]).to_numpy(float)

@@ -179,6 +179,8 @@ def test_bad_input_is_refused_with_its_cause(shop):
         with pytest.raises(UlibError, match=message) as refusal:
             ulib.verify(shop.original, shop.canaries, **options)
         assert shop.canaries.people[-1] not in str(refusal.value)
+    with pytest.raises(UlibError, match="function that encodes the rows"):
+        ulib.verify(torch.nn.Linear(20, 2), shop.canaries, deleted=shop.deleted)
     with pytest.raises(UlibError, match="model first"):
         ulib.verify(shop.canaries, shop.original, deleted=shop.deleted)
     with pytest.raises(UlibError, match="probability for each class"):
@@ -197,4 +199,4 @@ def test_bad_input_is_refused_with_its_cause(shop):
 )
 def test_a_file_of_deletions_loses_no_name(shop, name, content, tmp_path):
     (tmp_path / name).write_bytes(content.format(*shop.canaries.people[[3, 7]]).encode())
-    assert np.flatnonzero(deleted_among(shop.canaries, tmp_path / name)).tolist() == [3, 7]
+    assert np.flatnonzero(deleted_among(shop.canaries, str(tmp_path / name))).tolist() == [3, 7]

@@ -17,7 +17,7 @@ def deleted_among(canaries: Canaries, deleted: Any) -> np.ndarray:
     """For each of `canaries.people`, whether `deleted` names them."""
     names = [_spelling(person) for person in canaries.people]
     if isinstance(deleted, os.PathLike) or (isinstance(deleted, str) and Path(deleted).suffix):
-        deleted = _read_names(Path(deleted).expanduser(), canaries.layout.whose)
+        deleted = read_names(Path(deleted).expanduser(), canaries.layout.whose)
     elif isinstance(deleted, str) or not np.iterable(deleted):
         deleted = [deleted]
     listed = dict.fromkeys(_spelling(person) for person in deleted)
@@ -38,9 +38,9 @@ def _spelling(person: Any) -> str:
     return str(person).strip().removesuffix(".0")
 
 
-def _read_names(file: Path, column: Any) -> list[Any]:
-    """One name a line, or the `column` of a table."""
-    rows = read_rows(file)
+def read_names(file: Path, column: Any, **reading: Any) -> list[Any]:
+    """One name a line, or the `column` of a table. `reading` holds the options of `read_rows`."""
+    rows = read_rows(file, **reading)
     titles = {folded(column), "person"}
     if rows and isinstance(rows[0], Mapping):
         if named := [title for title in rows[0] if folded(title) in titles]:

@@ -8,8 +8,8 @@ import numpy as np
 from torch import nn
 
 from ulib.errors import UlibError
-from ulib.fleet.models.classifiers import is_named
-from ulib.membership.canaries.generator import MadeUp
+from ulib.fleet.models.classifiers import classifier_kind, is_named
+from ulib.membership.canaries.generator import MadeUp, Style
 from ulib.membership.model.audit import factory_like
 from ulib.tasks import Task, TextTask, make_task
 from ulib.tasks.regressor import NetworkRegressorTask, RegressorTask
@@ -57,6 +57,8 @@ def _task(model: Any, people: MadeUp, kind: type[Task] | None, keywords: Mapping
     if style.labels is None:
         _check_language_model(model)
         return make_task(kind or TextTask, None, {"canaries": people.x}, keywords)
+    if kind is None:
+        _check_takes_tables(model, style)
     # A task learns the classes from its examples, and no made-up person has a rare one.
     every_label = np.arange(len(style.labels))
     samples = MadeUp(style, people.codes[np.zeros_like(every_label)], every_label)
@@ -69,6 +71,15 @@ def _task(model: Any, people: MadeUp, kind: type[Task] | None, keywords: Mapping
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* rows repeat another")  # a repeated decoy does no harm
         return make_task(kind, factory, parts, keywords)
+
+
+def _check_takes_tables(model: Any, style: Style) -> None:
+    is_plain_network = isinstance(model, nn.Module) and classifier_kind(model) is None
+    if is_plain_network and (columns := [*style.codebook.levels.select_dtypes(exclude=["number", "bool"])]):
+        raise UlibError(
+            f"A network takes numbers, and the canaries' columns {columns[:5]} hold none. Give a "
+            "function that encodes the rows as training did, and returns the network's probabilities."
+        )
 
 
 def _check_language_model(model: Any) -> None:
