@@ -103,6 +103,8 @@ def test_labels_in_a_file_of_texts_are_read_like_a_tables(text_folder, tmp_path)
         table.assign(label=[*Y[:-1], cell]).to_csv(tmp_path / "rows.csv", index=False)
         with pytest.raises(ulib.UlibError, match=message):
             make_task(None, text_folder, {"data": tmp_path / "rows.csv"}, {})
+    with pytest.raises(ulib.UlibError, match="row of totals"):
+        make_task(None, text_folder, {"data": ([*TEXTS, "Total"], [*Y, Y.sum()])}, {})
 
 
 def test_a_model_whose_outputs_have_another_order_is_read_by_their_names(text_folder, tokenizer, tmp_path):

@@ -9,8 +9,9 @@ import pandas as pd
 
 from ulib.data.cells import TextColumn, typed_table
 from ulib.data.labelled_tables import as_frame, first_named
+from ulib.data.layout import SUMMARY
 from ulib.data.texts import text_rows
-from ulib.data.torch_datasets import Pairs, as_pairs, zipped
+from ulib.data.torch_datasets import LabelledItems, as_pairs, zipped
 from ulib.errors import UlibError
 
 _TEXT_NAMES = ("text", "sentence", "review", "document")
@@ -21,13 +22,17 @@ _ONE_TEXT = "ulib audits classifiers of one text. Give the examples as (texts, l
 def read_labelled_texts(data: Any, name: str) -> tuple[list[Any], np.ndarray]:
     """For each example a string, or its token ids without padding; and the labels."""
     if (pairs := as_pairs(data, _text_or_ids)) is None:
-        pairs = Pairs(_items(data, name), encode=_text_or_ids)
+        pairs = LabelledItems(_items(data, name), encode=_text_or_ids)
     if pairs.is_random:
         raise UlibError(
             f"{name} gives another text each time that it is asked for an example. Give the texts as they "
             "are, and alter them in your own function, train=."
         )
     inputs, labels = pairs.read()
+    if len(labels) and SUMMARY.fullmatch(str(inputs[-1]).strip()) and labels.count(labels[-1]) == 1:
+        raise UlibError(
+            f"The last row of {name}, {str(inputs[-1])!r}, looks like a row of totals. Remove it."
+        )
     return [one if one.ndim else one.item() for one in inputs], _typed(labels, name)
 
 

@@ -11,7 +11,7 @@ from ulib.errors import UlibError
 Rows = dict[int, list[str]]  # the cells of each row that holds anything, by the line on which it starts
 
 _ROWS_INSPECTED = 200
-_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|average|avg|mean|median|summe|gesamt):?", re.IGNORECASE)
+SUMMARY = re.compile(r"((grand |sub)?totals?|sum|average|avg|mean|median|summe|gesamt):?", re.IGNORECASE)
 _YEAR = re.compile(r"(1[89]|20|21)\d\d")
 
 
@@ -74,7 +74,7 @@ def _without_notes(body: Rows, width: int) -> Rows:
 def _refuse_summary(body: Rows, where: str) -> None:
     for line in list(body)[-3:]:
         label, *figures = filter(None, body[line])
-        is_summary = _SUMMARY.fullmatch(label) and (line == max(body) or all(map(is_number, figures)))
+        is_summary = SUMMARY.fullmatch(label) and (line == max(body) or all(map(is_number, figures)))
         if is_summary and sum(label in row for row in body.values()) == 1:
             raise UlibError(
                 f"{where} {line}: {label!r} looks like a row of totals or averages. End the table above it "

@@ -21,7 +21,7 @@ ONE_TENSOR = "A model takes one tensor: join several inputs along their last axi
 _DRAWN_TWICE = 200  # examples, which shows a transform that changes one in thirty
 
 
-class Pairs(torch.utils.data.Dataset[tuple[Tensor, Any]]):
+class LabelledItems(torch.utils.data.Dataset[tuple[Tensor, Any]]):
     """A user's dataset, with each item as an input and a label.
 
     Args:
@@ -97,7 +97,7 @@ class Redraws:
     `sources` holds each such dataset under the number of its first row.
     """
 
-    sources: Mapping[int, Pairs]
+    sources: Mapping[int, LabelledItems]
 
     def __call__(self, rows: Sequence[int], stored: Tensor) -> Tensor:
         """The inputs of `rows`. A row of no such dataset, as a canary is, keeps its `stored` input."""
@@ -110,16 +110,16 @@ class Redraws:
         return x.to(stored.device)
 
 
-def as_pairs(data: Any, encode: Callable[[Any], Any] | None = None) -> Pairs | None:
+def as_pairs(data: Any, encode: Callable[[Any], Any] | None = None) -> LabelledItems | None:
     """A dataset, or the examples that a loader yields. None for data of any other kind."""
-    if isinstance(data, Pairs):
+    if isinstance(data, LabelledItems):
         return data
     if isinstance(data, DataLoader):
         own = data.batch_sampler is not None and data.collate_fn is not torch.utils.data.default_collate
-        return Pairs(_sampled(data), data.collate_fn if own else None, encode)
+        return LabelledItems(_sampled(data), data.collate_fn if own else None, encode)
     from_hub = hasattr(data, "with_format") and not isinstance(data, Mapping)
     if from_hub or isinstance(data, torch.utils.data.Dataset) or _lists_tensors(data):
-        return Pairs(data, encode=encode)
+        return LabelledItems(data, encode=encode)
     return None
 
 

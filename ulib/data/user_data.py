@@ -15,7 +15,7 @@ from ulib.data.image_files import class_names, decode_images, images_by_class
 from ulib.data.labelled_tables import LABEL_NAMES, as_features, as_frame, split_labels
 from ulib.data.npz import channels_first, npz_examples
 from ulib.data.tables import read_table
-from ulib.data.torch_datasets import ONE_TENSOR, Pairs, as_pairs, as_tensor
+from ulib.data.torch_datasets import ONE_TENSOR, LabelledItems, as_pairs, as_tensor
 from ulib.errors import UlibError
 
 
@@ -71,7 +71,7 @@ class Part(NamedTuple):
 
     x: torch.Tensor
     targets: np.ndarray
-    random: Pairs | None = None
+    random: LabelledItems | None = None
 
 
 def read_part(data: Any, name: str) -> Part:

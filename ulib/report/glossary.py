@@ -92,7 +92,11 @@ TERMS = (
         "editor",
         "A function that changes an image or a text, so that it looks as it would with other attributes.",
     ),
-    Term("efficacy", "How closely a model after unlearning behaves like one that was retrained."),
+    Term(
+        "efficacy",
+        "How closely a model after unlearning behaves like one that was retrained.",
+        "(?<!MIA )efficacy",
+    ),
     Term(
         "epsilon",
         "Written ε. The measure of privacy loss in differential privacy. 0 means that nothing shows whether "
@@ -233,6 +237,18 @@ TERMS = (
         "shifts?(?= of)|(?<=mean )shift|(?-i:Shift)",
     ),
     Term("signal", "The one number that is read from a model about an example, such as its confidence."),
+    Term(
+        "skill",
+        "How much better a model's answers are than a constant answer: 0 is no better, and 1 is perfect. "
+        "For a language model it is the typical probability of the right token.",
+    ),
+    Term(
+        "standard metrics",
+        "The numbers that papers on unlearning report. UA is the error on the forgotten examples. RA and "
+        "TA are the accuracy on retained and on test examples. MIA efficacy is the share of forgotten "
+        "examples that a simple attack takes for unseen ones. The average gap is their mean distance from "
+        "Retrain's values. They play no part in the verdict.",
+    ),
     Term("subspace", "A cluster in behavior space: a group of inputs that the model treats alike."),
     Term(
         "target",

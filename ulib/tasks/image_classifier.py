@@ -14,7 +14,7 @@ from ulib.data.dataset import Dataset
 from ulib.data.image_files import check_fits, images_by_class, open_image
 from ulib.data.images import load_images
 from ulib.data.labelled_tables import as_frame, split_labels
-from ulib.data.torch_datasets import Pairs, as_pairs, as_tensor, only_input, zipped
+from ulib.data.torch_datasets import LabelledItems, as_pairs, as_tensor, only_input, zipped
 from ulib.data.user_data import Part, read_examples, read_part
 from ulib.errors import UlibError
 from ulib.fleet.models.classifiers import IMAGES, image_processor_of
@@ -35,7 +35,7 @@ class ImageClassifierTask(HubClassifierTask):
         parts = {}
         for name, items in self._parts.items():
             if (pairs := as_pairs(items, encode)) is None:
-                pairs = Pairs(items, encode=encode)
+                pairs = LabelledItems(items, encode=encode)
             if not pairs.streams and len(pairs):
                 check_fits(len(pairs) * pairs[0][0].nbytes, name)
             parts[name] = read_part(pairs, name)

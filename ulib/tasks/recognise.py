@@ -16,7 +16,7 @@ from torch import nn
 from ulib.data.dataset import as_inputs
 from ulib.data.labelled_tables import LABEL_NAMES, as_frame, first_named
 from ulib.data.texts import text_rows
-from ulib.data.torch_datasets import Pairs, as_pairs
+from ulib.data.torch_datasets import LabelledItems, as_pairs
 from ulib.data.user_data import Part, read_part
 from ulib.fleet.models.classifiers import (
     IMAGES,
@@ -91,7 +91,7 @@ def _sample(data: Any) -> Part | None:
             return None  # looking would use its examples up
         rows = [] if pairs.streams else np.unique(np.linspace(0, len(pairs) - 1, _SAMPLE, dtype=int)).tolist()
         items = islice(pairs.items, _SAMPLE) if pairs.streams else (pairs.items[row] for row in rows)
-        data = Pairs(list(items), pairs.collate)
+        data = LabelledItems(list(items), pairs.collate)
     return read_part(data, "data")
 
 

@@ -179,7 +179,7 @@ class Task:
         tried on `rows`.
         """
         doubt = None if self.options.clean_start else self._doubt_about_start(rows, device)
-        measured = "declared clean" if self.options.clean_start else "none found"
+        measured = "declared clean" if self.options.clean_start else "no pretrained weights found"
         rule = Rule.check(
             "clean_start",
             "no pretrained weights, or clean_start=True",

@@ -24,7 +24,7 @@ _MOST_ATTACKED_MODELS = 6  # each needs an SVM of its own
 _MOST_SVM_ROWS = 1000  # of each side
 
 
-class RealRows(NamedTuple):
+class MeasuredRows(NamedTuple):
     """Where real examples lie in some models' readings. `forgotten` is a mask, `[models, rows]`."""
 
     forgotten: np.ndarray
@@ -32,7 +32,7 @@ class RealRows(NamedTuple):
     test: np.ndarray
 
 
-def standard_metrics(readings: Readings, rows: RealRows) -> dict[str, Estimate]:
+def standard_metrics(readings: Readings, rows: MeasuredRows) -> dict[str, Estimate]:
     """UA, RA, TA and MIA efficacy, as shares. Their intervals are over the examples."""
     called_unseen = np.full(readings.signal.shape, np.nan)
     for model in range(min(len(readings), _MOST_ATTACKED_MODELS)):
@@ -55,7 +55,7 @@ def average_gap(metrics: Mapping[str, Estimate], retrained: Mapping[str, Estimat
     return Estimate(float(gaps.mean()), low, high)
 
 
-def _looks_unseen(confidence: np.ndarray, forgotten: np.ndarray, rows: RealRows) -> np.ndarray:
+def _looks_unseen(confidence: np.ndarray, forgotten: np.ndarray, rows: MeasuredRows) -> np.ndarray:
     """Which forgotten examples an SVM takes for test examples, having learnt to tell those from retained."""
     count = min(len(rows.retained), len(rows.test), _MOST_SVM_ROWS)
     known = np.concatenate([rows.retained[:count], rows.test[:count]])

@@ -12,7 +12,7 @@ from ulib.membership.design.design import CHECKED_SHADOW, Design, Stage
 from ulib.membership.design.experiment import INDEPENDENT_RETRAINING
 from ulib.membership.evidence import FEW_TRAININGS, FORGET, Evidence
 from ulib.membership.evidence.building import check_trained, evidence_from
-from ulib.membership.method.metrics import Metric, OwnMetrics, RealRows
+from ulib.membership.method.metrics import MeasuredRows, Metric, OwnMetrics
 from ulib.membership.rules.damage import classifier_skill, skill_rule, text_skill
 from ulib.membership.rules.findings import REPAIR
 from ulib.membership.rules.kept_parts import kept_parts_rule
@@ -99,7 +99,7 @@ class Observations:
         found = self._references if self._few else self._shadows[_RETRAINED]
         return Readings.join(found) if found else None
 
-    def real_rows(self, models: int | None) -> RealRows:
+    def real_rows(self, models: int | None) -> MeasuredRows:
         """For the first `models` shadows, or with None for the models of `retrained`."""
         design = self.design
         role = design.schedule.role[: models or self.stage.shadows, design.scored]
@@ -112,7 +112,7 @@ class Observations:
             labels = design.task.data.y.numpy()
             test = test[labels[self._rows[test]] != labels[design.split.named[0]]]
         others = len(self._rows) - len(self._targets)
-        return RealRows(np.pad(forgotten, [(0, 0), (0, others)]), positions[self.test.stop :], test)
+        return MeasuredRows(np.pad(forgotten, [(0, 0), (0, others)]), positions[self.test.stop :], test)
 
     def evidence(self, method: str, checks: Sequence[Rule] = ()) -> Evidence:
         """`checks` are rules that hold whatever the method is."""

@@ -21,7 +21,8 @@ from ulib.report.verdict import INCONCLUSIVE, LEAK, PASS
 class FewTrainingsExhibits(Exhibits[FewTrainingsFindings]):
     headlines = (Headline("AUC", ORDINARY, "auc", ".3f"), Headline("AUC on canaries", CANARIES, "auc", ".3f"))
     after_pass = (
-        "Before a release, run the full audit, with `shadows=48`. It sees a method that rarely fails."
+        "This audit ran the method only a few times. To catch rare failures too, audit again with "
+        "`shadows=48` before a release."
     )
 
     def rows(self) -> list[dict[str, Any]]:
@@ -79,7 +80,7 @@ class FewTrainingsExhibits(Exhibits[FewTrainingsFindings]):
         if share := self._caught["skipped_share"]:
             caught.append(f"skips {100 * share:g}% of the examples in a request")
         if examples := self._caught["exposed_examples"]:
-            caught.append(f"leaves the {examples} best remembered examples exposed")
+            caught.append(f"leaves the {examples} best remembered real examples exposed")
         sentences = [
             f"This audit would have caught a method that {', or that '.join(caught) or 'does nothing'}. "
             "Smaller failures may pass.",
@@ -123,10 +124,14 @@ class FewTrainingsExhibits(Exhibits[FewTrainingsFindings]):
 
     def notes(self) -> list[str]:
         notes = [
-            "ε is a lower bound, at 95% confidence and δ = 0, on the ε with which training and then "
-            "unlearning hides whether one of these targets was in the data. It is about the most exposed of "
-            "them, not a typical example."
+            "The audit can only prove that ε is at least some value, at 95% confidence. The true ε may be "
+            "larger. It describes the most exposed targets, and not a typical one."
         ]
+        if self.found.verdict == LEAK and self.at_risk().empty:
+            notes.append(
+                "No real example is listed as at risk, because none stands out from chance when taken alone. "
+                "That does not make any of them safe. The full audit can test each one."
+            )
         if absent := [view for view in VIEWS.values() if view not in set(self._views["view"])]:
             notes.append(f"These views do not apply to this model or this evidence: {'; '.join(absent)}.")
         return notes

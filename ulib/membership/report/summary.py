@@ -34,7 +34,8 @@ def summary_of(method: str, found: Findings | Diverged, exhibits: Exhibits | Non
             _trace_in_words(found.trace),
         ]
     else:
-        sentences = [f"The audit can neither accuse {method} nor clear it.", asked, _obstacle(found)]
+        outcome, obstacle = _obstacle(method, found)
+        sentences = [outcome, asked, obstacle]
     return " ".join(sentence for sentence in sentences if sentence)
 
 
@@ -52,14 +53,17 @@ def advice(exhibits: Exhibits | None) -> dict[str, list[str]]:
     }
 
 
-def _obstacle(found: Findings) -> str:
+def _obstacle(method: str, found: Findings) -> tuple[str, str]:
+    """An INCONCLUSIVE verdict in a sentence, and what stands in the way of PASS."""
     rule = deciding_rule(found.rules)
     assert rule is not None
+    unknown = f"The audit cannot tell whether {method} forgets."
     if rule.outcome != FAILED:
-        return "No leak is clear, but there is too little evidence to rule one out."
+        return unknown, "No leak is clear, but there is too little evidence to rule one out."
     if rule.rule == CONTROL:
-        return "The models never remembered anything measurable, so the method had nothing to be tested on."
-    return "The attacks show no clear leak, but another condition of PASS is not met."
+        return unknown, "The models never remembered anything measurable, so there was nothing to test it on."
+    no_leak = "No attack on the models' answers proved a leak, which is why the verdict is not LEAK."
+    return f"{method} does not pass.", f"{rule.reason} {no_leak}"
 
 
 def _trace_in_words(trace: Trace | None) -> str:
@@ -77,4 +81,6 @@ def _trace_in_words(trace: Trace | None) -> str:
         words = words.partition(", with a 95%")[0] + "."
     if share.high < 0:
         words += " A share under zero means that the models are now less sure of them than of unseen ones."
+    elif share.low < 0:
+        words += " The interval includes zero, so this may be only noise."
     return words

@@ -101,19 +101,19 @@ class FewTrainingsFindings(Findings):
 
     def leak_rules(self) -> list[Rule]:
         main = [self._pool_rule(name, pool) for name, pool in self.pools.items()]
-        return [*main, self._chance_rule(), *self._class_rules()]
+        return [*main, *([] if self._any_leak else [self._chance_rule()]), *self._class_rules()]
 
     def strength_rules(self) -> list[Rule]:
         runs = self.evidence.models
         enough_runs = Rule(
             "models",
             f"at least {FEWEST_SHADOWS} runs",
-            str(runs),
+            "1 run" if runs == 1 else f"{runs} runs",
             MET if runs >= FEWEST_SHADOWS else UNDECIDED,
             f"PASS needs {FEWEST_SHADOWS} runs of the method, and the audit made {runs}.",
-            asks="Was the method run often enough?",
+            asks="Does the result hold over several runs of the method?",
         )
-        return [self._control_rule(), enough_runs]
+        return [self._control_rule(), *([] if self._any_leak else [enough_runs])]
 
     def more_evidence(self) -> str:
         shadows = self.evidence.models
@@ -126,6 +126,11 @@ class FewTrainingsFindings(Findings):
         needed = max(needed, shadows + 1, _USUAL_SHADOWS)
         planned = next(count for count, _ in checkpoints() if count >= needed)
         return f"Audit again with `trainings={self.tuning_trainings + REFERENCES + planned}`."
+
+    @property
+    def _any_leak(self) -> bool:
+        """After a leak, the rules that only ask for more evidence have nothing to add."""
+        return any(map(self.leaks, self.pools.values()))
 
     @property
     def _alpha(self) -> float:
@@ -160,9 +165,10 @@ class FewTrainingsFindings(Findings):
             remedy = self.leak_remedy(name)
             if self.failed_run(pool) > self._most_auc > auc.low:
                 reason += f" In one run alone the AUC is {pool.worst_run[0]:.3f}."
+                measured += f"; AUC {pool.worst_run[0]:.3f} in the worst run"
         return Rule(
             name,
-            f"AUC under {self._most_auc:g}, and ε at most {MAX_EPSILON:g}",
+            f"AUC under {self._most_auc:g}, and no proof of an ε above {MAX_EPSILON:g}",
             measured,
             outcome,
             reason,

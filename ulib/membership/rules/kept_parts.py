@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ulib.fleet.parts import Parts, kept_parts
 from ulib.report.verdict import Rule
 
-_MOST_NAMED = 3
+_MOST_NAMED = 6
 
 
 def kept_parts_rule(unlearned: Parts, original: Parts, clean: Sequence[Parts]) -> Rule:
@@ -26,5 +26,6 @@ def kept_parts_rule(unlearned: Parts, original: Parts, clean: Sequence[Parts]) -
         f"The returned model still holds parts that were learned from the forgotten data: {names}. Anyone "
         "who can open the model can read them, whatever it answers.",
         asks="Has the model dropped every part that it learned from the forgotten data?",
-        remedy="Fit those parts again without the forgotten data, or leave them out of the returned model.",
+        remedy="Fit those parts again without the forgotten data, or leave them out of the returned model. "
+        "Then audit again.",
     )

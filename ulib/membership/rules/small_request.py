@@ -72,11 +72,11 @@ class SmallRequest:
             remedy = "Audit requests of that size with `forget=0.02`, which tries one in every run."
         return Rule(
             "small_request",
-            f"p above {SMALL_REQUEST_ALPHA:g}, and clearly less trace than doing nothing",
+            f"p above {SMALL_REQUEST_ALPHA:g}, and the trace's whole interval under 100%",
             f"p = {p:.2g}, trace remaining {self.trace:.0%}",
             outcome,
             reason,
             accuses=True,
-            asks="Does the method also forget when the request is small?",
+            asks="Does the method also forget when the request is small, about 2% of the data?",
             remedy=remedy,
         )
