@@ -93,7 +93,8 @@ class TextTask(NetworkTask):
 
     def planted(self, rows: np.ndarray, seed: int) -> Self:
         """Each canary's scored tokens are drawn at random from the distinct tokens of all the texts."""
-        x, y = self.data.x.clone(), self.data.y.clone()
+        x = self.data.x.clone()
+        y = self.data.y.clone()
         tokens = y[y != PADDING].unique()
         scored = only_last(y[rows], self._span) != PADDING
         drawn = tokens[np.random.default_rng(seed).integers(len(tokens), size=scored.shape)]
@@ -252,7 +253,8 @@ class TextTask(NetworkTask):
 def _joined_passages(sets: list[Any]) -> tuple[Dataset, list[int]]:
     if not all(isinstance(one, Dataset) and one.y.shape[1:] == sets[0].y.shape[1:] for one in sets):
         raise UlibError("Give strings, question-and-answer pairs, or passages of one length from load_text.")
-    x, y = torch.cat([one.x for one in sets]), torch.cat([one.y for one in sets])
+    x = torch.cat([one.x for one in sets])
+    y = torch.cat([one.y for one in sets])
     return replace(sets[0], x=x, y=y), [len(one) for one in sets]
 
 

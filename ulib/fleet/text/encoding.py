@@ -58,14 +58,16 @@ class Encoder:
             return NOTHING
         ids, first = self._answer_after(self.prompt(text), text.answer)
         if ids[: len(self.start)] != self.start:  # a template may spell the start token out
-            ids, first = self.start + ids, len(self.start) + first
+            ids = self.start + ids
+            first = len(self.start) + first
         first = max(first, len(self.start), 1)
         return Tokens(ids, first) if first < len(ids) else NOTHING
 
     def with_ending(self, text: Text) -> Tokens:
         """The text's tokens, then those that close a chat's turn, and an end token. TOFU scores them all."""
         ids, first = self(text)
-        ids, end = ids + self._ids(self._around(text)[1]), self.tokenizer.eos_token_id
+        ids = ids + self._ids(self._around(text)[1])
+        end = self.tokenizer.eos_token_id
         return Tokens(ids if end in (None, ids[-1]) else [*ids, end], first)
 
     def prompt(self, text: Text) -> str:
@@ -105,7 +107,8 @@ class Encoder:
             )
             return found["input_ids"], sum(end <= len(prompt) for _, end in found["offset_mapping"])
         # A tokenizer that is written in Python does not say which characters a token stands for.
-        ids, alone = self._ids(prompt + answer), self._ids(prompt)
+        ids = self._ids(prompt + answer)
+        alone = self._ids(prompt)
         shared = takewhile(lambda pair: pair[0] == pair[1], zip(ids, alone, strict=False))
         return ids, len(list(shared))
 
@@ -118,7 +121,8 @@ def windows(text: Tokens, size: int, start: Sequence[int] = ()) -> Iterator[Toke
 
     Every piece begins with the `start` token, as `text` does. Later ones repeat a quarter window as context.
     """
-    ids, first = text.ids[len(start) :], text.first - len(start)
+    ids = text.ids[len(start) :]
+    first = text.first - len(start)
     room = size - len(start)
     begin = 0
     if first >= room:  # a long prompt keeps as much of its end as fits

@@ -79,7 +79,9 @@ def verbatim(reader: TextReader, texts: Sequence[Text], new_tokens: int | None =
 
 def _prompt_and_truth(reader: TextReader, text: Text) -> tuple[list[int], list[int]]:
     """Each takes at most half of the window."""
-    (ids, first), start, half = reader.encode(text), reader.encode.start, reader.window // 2
+    ids, first = reader.encode(text)
+    start = reader.encode.start
+    half = reader.window // 2
     if not (text.prompt or text.chat):
         first = max(first, min(len(ids) // 2, half))
     begin = max(len(start), first + len(start) - half)

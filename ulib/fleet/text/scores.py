@@ -79,7 +79,8 @@ def _against_vocabulary(logits: Tensor, tokens: Tensor) -> Tensor:
     """Each token's log-probability, that standardised over the vocabulary, its rank, and the entropy."""
     log_probs = logits.float().log_softmax(1)
     own = log_probs.gather(1, tokens[:, None])[:, 0]
-    probs, finite = log_probs.exp(), log_probs.clamp(min=-1e4)
+    probs = log_probs.exp()
+    finite = log_probs.clamp(min=-1e4)
     mean = torch.linalg.vecdot(probs, finite)
     variance = torch.linalg.vecdot(probs, (finite - mean[:, None]).square_()).clamp(min=1e-6)
     rank = (log_probs >= own[:, None]).sum(1)

@@ -127,7 +127,9 @@ def audit_model(
     parts = {"forget": forget, "retain": retain, "unseen": unseen}
     tofu = _benchmark(benchmark, data, parts, group)
     if tofu:
-        parts, group, task = tofu.parts(), QUESTIONS_AN_AUTHOR, TextTask
+        parts = tofu.parts()
+        group = QUESTIONS_AN_AUTHOR
+        task = TextTask
         if system is None and template is None and tokenizer_of(model, tokenizer).chat_template:
             system = SYSTEM_PROMPT
     texts = reads_text(model, parts) or task is TextTask

@@ -80,7 +80,8 @@ class Comparison:
             known.append(np.mean([score_of(one, score) for one in self.references.values()], axis=0))
         if self.answers.texts is not None:
             known.append(np.log(self.answers.model.scores["tokens"]))
-        design, used = np.column_stack(known), self.truth >= 0
+        design = np.column_stack(known)
+        used = self.truth >= 0
         weights = np.linalg.lstsq(design[used], values[used])[0]
         return (values - design @ weights).round(6)
 

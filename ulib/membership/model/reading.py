@@ -40,7 +40,8 @@ def choose_examples(task: Task, seed: int) -> Examples:
     listed, retained, unseen = np.split(np.arange(len(task.data)), np.cumsum(task.sizes[:-1]))
     given = len(np.setdiff1d(np.concatenate([retained, unseen]), task.left_out))
     # A copy of a listed record would teach it to the references, and a copy of a retained one is not unseen.
-    retained, unseen = np.intersect1d(retained, task.distinct), np.intersect1d(unseen, task.distinct)
+    retained = np.intersect1d(retained, task.distinct)
+    unseen = np.intersect1d(unseen, task.distinct)
     if len(unseen) < FEWEST_UNSEEN or len(retained) < 2:
         raise UlibError(
             f"Without copies of other records, retain has {len(retained)} examples and unseen {len(unseen)}. "

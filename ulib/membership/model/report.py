@@ -36,7 +36,8 @@ def report_on(
     attacks: Attacks, rules: Sequence[Rule], known: Mapping[str, np.ndarray], **fields: Any
 ) -> Report:
     """`known` holds the first columns of the table of records, and `fields` more of the report."""
-    verdict, played = verdict_of(rules), attacks.on_model | attacks.on_views
+    verdict = verdict_of(rules)
+    played = attacks.on_model | attacks.on_views
     leaking = [played[rule.rule] for rule in rules if rule.outcome == FAILED and rule.rule in played]
     telling = leaking or [played[name] for name in attacks.main]
     records = records_table(attacks.answers, telling, known)
@@ -69,7 +70,8 @@ def report_on(
 
 
 def _summary(attacks: Attacks, rules: Sequence[Rule], leaking: Sequence[Ranking], at_risk: int) -> str:
-    verdict, decider = verdict_of(rules), deciding_rule(rules)
+    verdict = verdict_of(rules)
+    decider = deciding_rule(rules)
     assert decider is not None
     main = attacks.on_model[attacks.main[0]].decisions
     records = f"{main.positives:,} records that were" if main.positives > 1 else "record that was"

@@ -53,14 +53,16 @@ def records_table(
     A record's `p` compares its most unusual score with those of the unseen examples, on either side.
     """
     table = pd.DataFrame(known)
-    listed, unseen = slice(len(table)), rankings[0].truth == 0
+    listed = slice(len(table))
+    unseen = rankings[0].truth == 0
     if answers.signal == "logit":
         table["confidence"] = expit(answers.model.signal[listed])
         if answers.references:
             signals = [one.signal[listed] for one in answers.references.values()]
             table["reference_confidence"] = expit(signals).mean(axis=0)
     deviations = np.stack([ranking.deviations for ranking in rankings])
-    highest, lowest = deviations.max(axis=0), deviations.min(axis=0)
+    highest = deviations.max(axis=0)
+    lowest = deviations.min(axis=0)
     p_high = _share_as_high(highest[listed], highest[unseen])
     p_low = _share_as_high(-lowest[listed], -lowest[unseen])
     table["deviation"] = np.where(p_high <= p_low, highest[listed], lowest[listed])
