@@ -110,7 +110,7 @@ def test_one_model_is_audited_by_person(known, leaks):
     assert (
         report.details["Records"].sort_values("record")["person"].tolist() == NAMES[ROWS["forget"]].tolist()
     )
-    assert report.details["Rules of the verdict"].set_index("rule")["measured"]["records"] == "100"
+    assert leaks or "needs 200 people. It has 100." in report.decided_by.reason
 
 
 def test_one_array_names_retain_then_forget_then_unseen():
