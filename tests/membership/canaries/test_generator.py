@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import torch
 
-from ulib.membership.canaries.generator import Generator, NoGenerator
+from ulib.membership.made_up.generator import Generator, NoGenerator
 
 
 def customers(rows=600):

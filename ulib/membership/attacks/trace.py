@@ -6,8 +6,8 @@ The trace that remains is the shift after unlearning, as a share of the shift be
 import numpy as np
 import pandas as pd
 
+from ulib.membership.attacks.decoys import expected_signal, shifts
 from ulib.membership.attacks.holdout import group_codes, standardise
-from ulib.membership.canaries.statistics import expected_signal, shifts
 from ulib.membership.evidence import FORGET, OUT, Evidence
 
 

@@ -26,7 +26,7 @@ from ulib.data.text_files import is_json, read_rows
 from ulib.data.texts import is_texts, text_rows
 from ulib.data.user_data import read_examples, read_part
 from ulib.errors import UlibError
-from ulib.membership.canaries.form import NoGenerator
+from ulib.membership.made_up.form import NoGenerator
 
 
 class RealData(NamedTuple):

@@ -19,8 +19,8 @@ from ulib.data.text_files import is_json
 from ulib.errors import UlibError, check_whole
 from ulib.membership.canaries import storage
 from ulib.membership.canaries.examples import read_real_data
-from ulib.membership.canaries.generator import Generator, MadeUp
 from ulib.membership.canaries.shifts import decoys_needed
+from ulib.membership.made_up.generator import Generator, MadeUp
 
 SHARE = 0.02  # of the data's rows, at most, unless the user asks for more
 _USUAL_PEOPLE, _FEW_PEOPLE, _MOST_PEOPLE = 60, 20, 100

@@ -9,7 +9,7 @@ from torch import nn
 
 from ulib.errors import UlibError
 from ulib.fleet.models.classifiers import classifier_kind, is_named
-from ulib.membership.canaries.generator import MadeUp, Style
+from ulib.membership.made_up.generator import MadeUp, Style
 from ulib.membership.model.audit import factory_like
 from ulib.tasks import Task, TextTask, make_task
 from ulib.tasks.regressor import NetworkRegressorTask, RegressorTask

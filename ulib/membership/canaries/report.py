@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from ulib.membership.attacks.decoys import mean_shift
 from ulib.membership.canaries.rules import Standing
 from ulib.membership.canaries.shifts import ALPHA
-from ulib.membership.canaries.statistics import mean_shift
 from ulib.report import Picture, Report, color
 from ulib.report.verdict import INCONCLUSIVE, LEAK, PASS, Rule, deciding_rule, verdict_of
 

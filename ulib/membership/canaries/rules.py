@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import stats
 
+from ulib.membership.attacks.decoys import mean_shift, p_each, p_together, trace
 from ulib.membership.canaries.shifts import ALPHA, Shifts
-from ulib.membership.canaries.statistics import mean_shift, p_each, p_together, trace
 from ulib.report import Band, Estimate, Rule, needed_to_settle
 from ulib.report.verdict import MET, UNDECIDED
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from ulib.membership.canaries import statistics
-from ulib.membership.canaries.generator import MadeUp
+from ulib.membership.attacks.decoys import break_ties, expected_signal, shifts
+from ulib.membership.made_up.generator import MadeUp
 
 ALPHA = 0.005  # the false alarms of each of two tests: of the deleted canaries together, and of each alone
 _GUIDES = 2000  # decoys that show what to expect of the model, and are not ranked
@@ -45,10 +45,10 @@ def shifts_of(signal: np.ndarray, asked: MadeUp, canaries: int) -> Shifts:
     position = np.arange(len(signal))
     is_guide = (position >= canaries) & (position < canaries + _GUIDES)
     is_ranked = position >= canaries + _GUIDES
-    centred = signal - statistics.expected_signal(signal, is_guide, asked.label_numbers)
-    shifts = statistics.shifts(centred, is_ranked, _expected(centred, asked, is_guide))
-    shifts = statistics.break_ties(shifts, seed=0)
-    return Shifts(shifts[:canaries], shifts[is_ranked], centred[is_ranked])
+    centred = signal - expected_signal(signal, is_guide, asked.label_numbers)
+    found = shifts(centred, is_ranked, _expected(centred, asked, is_guide))
+    found = break_ties(found, seed=0)
+    return Shifts(found[:canaries], found[is_ranked], centred[is_ranked])
 
 
 def _expected(signal: np.ndarray, asked: MadeUp, is_guide: np.ndarray) -> np.ndarray:

@@ -23,9 +23,9 @@ from ulib.data.dataset import content_hash
 from ulib.data.npz import open_npz
 from ulib.errors import UlibError
 from ulib.files import write_atomically
-from ulib.membership.canaries.codebook import Codebook
-from ulib.membership.canaries.form import Form
-from ulib.membership.canaries.generator import MadeUp, Style
+from ulib.membership.made_up.codebook import Codebook
+from ulib.membership.made_up.form import Form
+from ulib.membership.made_up.generator import MadeUp, Style
 
 FORMAT = 1
 SECRETS = "secrets.npz"

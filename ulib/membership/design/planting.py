@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ulib.membership.canaries.generator import Generator, NoGenerator
 from ulib.membership.design.split import Split
+from ulib.membership.made_up.generator import Generator, NoGenerator
 from ulib.tasks import Task
 
 _MOST_CANARIES = 400

@@ -8,10 +8,10 @@ import numpy as np
 
 from ulib.errors import UlibError
 from ulib.membership.attacks.decisions import Decisions
+from ulib.membership.attacks.decoys import trace
 from ulib.membership.attacks.games import play_own
 from ulib.membership.attacks.holdout import MissingInput
 from ulib.membership.attacks.pooled import CANARIES, ORDINARY, POOLED_SHARE, RUN_SHARE, Pool, pools
-from ulib.membership.canaries.statistics import trace
 from ulib.membership.rules.findings import UNLEARN_HARDER, Findings, Trace
 from ulib.membership.rules.limits import CONTROL
 from ulib.report.planning import Band, needed_to_settle

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ulib.membership.attacks.decisions import Decisions
+from ulib.membership.attacks.decoys import trace
 from ulib.membership.attacks.games import play, play_own
 from ulib.membership.attacks.holdout import MissingInput
 from ulib.membership.attacks.subgroups import Subgroups, subgroup_tests
 from ulib.membership.attacks.trace import shadow_shift_terms
-from ulib.membership.canaries.statistics import trace
 from ulib.membership.evidence import Evidence
 from ulib.membership.rules.findings import RETRAIN_CONTROL, UNLEARN_HARDER, Findings, Trace
 from ulib.membership.rules.limits import CONTROL, FPR, Limits, headline

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from ulib.membership.attacks.decoys import break_ties, p_together, trace
 from ulib.membership.attacks.holdout import standardise
 from ulib.membership.attacks.trace import shift_terms, shifts_among, unseen_signal
-from ulib.membership.canaries.statistics import break_ties, p_together, trace
 from ulib.membership.evidence import FEW_TRAININGS, FORGET, OUT, Evidence
 from ulib.report import Estimate
 from ulib.report.verdict import FAILED, MET, UNDECIDED, Rule

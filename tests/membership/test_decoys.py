@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ulib.membership.canaries.statistics import break_ties, expected_signal, p_each, p_together, shifts, trace
+from ulib.membership.attacks.decoys import break_ties, expected_signal, p_each, p_together, shifts, trace
 
 
 def test_a_canarys_p_value_is_its_rank_from_the_nearer_end():

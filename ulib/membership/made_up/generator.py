@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ulib.errors import UlibError
-from ulib.membership.canaries.codebook import LEVELS, Codebook, common_values, number_levels
-from ulib.membership.canaries.form import Form, NoGenerator
+from ulib.membership.made_up.codebook import LEVELS, Codebook, common_values, number_levels
+from ulib.membership.made_up.form import Form, NoGenerator
 
 __all__ = ["Generator", "MadeUp", "NoGenerator", "Style"]
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ulib.data.texts import is_texts
-from ulib.membership.canaries.form import NoGenerator
+from ulib.membership.made_up.form import NoGenerator
 
 LEVELS = 256  # so that a code is one byte
 NUMBER, CATEGORY, WORDS = "number", "category", "words"
