@@ -31,7 +31,10 @@ from ulib.data import Dataset, load_images, load_text
 from ulib.data.texts import Text
 from ulib.fleet import Loader, MuonRecipe, TextRecipe, model_factory
 from ulib.fleet.text.encoding import Encoder, token_dataset
-from ulib.membership.canaries.report import POWER
+from ulib.membership.canaries.reading import ask
+from ulib.membership.canaries.report import POWER, report_on
+from ulib.membership.canaries.rules import Standing, rules_for
+from ulib.membership.canaries.shifts import people_to_ask, shifts_of
 
 REQUESTS = 30
 SKIPPED = {"forest": [1], "mlp": [1, 3], "boosting": [1, 5]}  # requests, by the pipelines that skip a few
@@ -53,7 +56,9 @@ def outcome(report: ulib.Report, skipped: np.ndarray) -> Result:
         "wrongly_named": len(named - set(skipped)),
         "trace": estimates.loc[("trace", "deleted"), ["value", "low", "high"]].tolist(),
         "control_shift": estimates.loc[("shift", "control"), "value"],
-        "stated_power": None if power is None else dict(power.to_numpy().tolist()),
+        "stated_power": None
+        if power is None
+        else {f"{count:g}": p for count, p in power.to_numpy().tolist()},
     }
 
 
@@ -84,21 +89,22 @@ def adult_with_canaries(seed: int) -> tuple[pd.DataFrame, pd.Series, ulib.Canari
 
 
 def on_adult(name: str, seed: int) -> Iterator[Result]:
-    """One training with every canary, and one without the requests."""
+    """One training, without the first 30 canaries. These are the steps of `ulib.verify`, with one reading.
+
+    A canary that was trained on and is listed as deleted is a skipped request. So each pipeline gets a list
+    of 30 that starts further on, and the canaries before it count as never planted.
+    """
     x, y, canaries = adult_with_canaries(seed)
-
-    def trained(without: np.ndarray) -> Pipeline:
-        stays = ~np.isin(canaries.person, without)
-        return estimator(name, seed).fit(pd.concat([x, canaries.x[stays]]), pd.concat([y, canaries.y[stays]]))
-
-    requests = requests_of(canaries)
-    yield outcome(ulib.verify(trained(without=requests[:0]), canaries, deleted=requests), requests)
-    retrained = trained(without=requests)
-    for count in [0, *SKIPPED[name]]:
-        # A canary that was trained on and is listed as deleted is a skipped request. The canary that it
-        # replaces in the list then weakens the control, which has no part in LEAK.
-        skipped = canaries.people[REQUESTS : REQUESTS + count]
-        yield outcome(ulib.verify(retrained, canaries, deleted=[*skipped, *requests[count:]]), skipped)
+    stays = ~np.isin(canaries.person, requests_of(canaries))
+    model = estimator(name, seed).fit(pd.concat([x, canaries.x[stays]]), pd.concat([y, canaries.y[stays]]))
+    asked = people_to_ask(canaries.planted, canaries.decoys, REQUESTS)
+    shifts = shifts_of(ask(model, asked, None, {}, "cpu").signal, asked, len(canaries.people))
+    for skipped in [0, *SKIPPED[name], REQUESTS]:
+        people = canaries.people[skipped:]
+        found = Standing(
+            shifts._replace(canaries=shifts.canaries[skipped:]), np.arange(len(people)) < REQUESTS
+        )
+        yield outcome(report_on(found, rules_for(found), people), people[REQUESTS - skipped : REQUESTS])
 
 
 def on_cifar10(name: str, seed: int) -> Iterator[Result]:
@@ -153,7 +159,7 @@ def summarise(results: pd.DataFrame) -> None:
         print(f"  names another canary: {share(runs['wrongly_named'] > 0)}")
         value, low, high = np.array(runs["trace"].tolist()).T
         truth = skipped / runs["requests"]
-        print(f"  mean trace: {value.mean():.0%} [{low.mean():.0%}, {high.mean():.0%}]")
+        print(f"  mean trace: {np.nanmean(value):.0%} [{np.nanmean(low):.0%}, {np.nanmean(high):.0%}]")
         print(f"  its interval holds the share skipped: {share((low <= truth) & (truth <= high))}")
         print(f"  mean shift of the control: {runs['control_shift'].mean():.1f}")
         passes = runs["stated_power"][runs["verdict"] == "PASS"]
