@@ -49,7 +49,8 @@ def watched(
 ) -> tuple[Result, Dependencies]:
     """`function(shared, job)`, and the state in which it found each file and variable that it read."""
     _install_hook()
-    watch, environment = _Watch(), type(os.environ)
+    watch = _Watch()
+    environment = type(os.environ)
     _watches.append(watch)
     os.environ.__class__ = _WatchedEnvironment  # reading a variable raises no audit event
     try:

@@ -59,7 +59,8 @@ class NetworkTrainer:
             )
 
     def identify(self, validation: np.ndarray, compute: Compute) -> Identity:
-        model, device = fresh_network(self.factory, derive_seed(0)), torch.device(self.device)
+        model = fresh_network(self.factory, derive_seed(0))
+        device = torch.device(self.device)
         types = {self.data.x.dtype, *(weight.dtype for weight in model.parameters())}
         if device.type == "mps" and torch.float64 in types:
             raise UlibError("mps has no float64. Make the model and its inputs float32, or choose the cpu.")
@@ -189,7 +190,8 @@ def _all_ours(model: nn.Module, train: Train) -> bool:
 def _rehearse(trainer: NetworkTrainer, rows: np.ndarray) -> Any:
     """The weights and some outputs after all of `train`, with four small batches to an epoch."""
     trainer = replace(trainer, batch_size=min(trainer.batch_size, -(-len(rows) // 4))).resident()
-    model, loader = trainer.build([0]), trainer.examples([rows], [0])
+    model = trainer.build([0])
+    loader = trainer.examples([rows], [0])
 
     def weights(of: nn.Module) -> Fingerprint:
         return fingerprint([weight.detach() for weight in list(of.parameters()) or of.buffers()])

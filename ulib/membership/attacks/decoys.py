@@ -68,7 +68,8 @@ def p_together(canaries: np.ndarray, decoys: np.ndarray) -> np.ndarray:
     The last axis of `canaries` is one group. The sum has lighter tails than the normal curve that is used
     here, so a p-value under 0.05 is never smaller than the exact one.
     """
-    ordered, count = np.sort(decoys), canaries.shape[-1]
+    ordered = np.sort(decoys)
+    count = canaries.shape[-1]
     beaten = (np.searchsorted(ordered, canaries, "left") + np.searchsorted(ordered, canaries, "right")) / 2
     pairs = count * len(ordered)
     distance = np.abs(beaten.sum(-1) - pairs / 2) - 0.5
@@ -78,7 +79,8 @@ def p_together(canaries: np.ndarray, decoys: np.ndarray) -> np.ndarray:
 
 def mean_shift(canaries: np.ndarray) -> Estimate:
     """The canaries' mean shift, with its 95% interval."""
-    mean, half = canaries.mean(), stats.norm.ppf(0.975) * np.sqrt(_variance_of_mean(canaries))
+    mean = canaries.mean()
+    half = stats.norm.ppf(0.975) * np.sqrt(_variance_of_mean(canaries))
     return Estimate(float(mean), float(mean - half), float(mean + half))
 
 
@@ -97,9 +99,13 @@ def trace(after: np.ndarray, control: np.ndarray, *, paired: bool = False) -> Es
         (top_variance, covariance), (_, bottom_variance) = np.cov(after, control) / len(after)
         freedom = len(after) - 1
     else:
-        top_variance, covariance, bottom_variance = _variance_of_mean(after), 0, _variance_of_mean(control)
+        top_variance = _variance_of_mean(after)
+        covariance = 0.0
+        bottom_variance = _variance_of_mean(control)
         freedom = len(after) + len(control) - 2
-    top, bottom, t = after.mean(), control.mean(), stats.t.ppf(0.975, freedom)
+    top = after.mean()
+    bottom = control.mean()
+    t = stats.t.ppf(0.975, freedom)
     # The interval holds each ratio r for which top − r × bottom is within t standard errors of 0.
     a = bottom**2 - t**2 * bottom_variance
     b = top * bottom - t**2 * covariance

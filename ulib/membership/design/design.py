@@ -77,7 +77,8 @@ class Design:
         is_small = schedule.forget_share / schedule.rounds <= 1.5 * _SMALL_SHARE
         if is_small or self.split.by_class or len(schedule.role) <= CHECKED_SHADOW:
             return None
-        shadow, role = schedule.shadows()[CHECKED_SHADOW], schedule.role[CHECKED_SHADOW]
+        shadow = schedule.shadows()[CHECKED_SHADOW]
+        role = schedule.role[CHECKED_SHADOW]
         eligible = self.canary
         if (self.canary & self.scored).sum() < _FEWEST_CANARIES:
             eligible = ~self.canary

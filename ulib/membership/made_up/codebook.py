@@ -84,7 +84,8 @@ class Codebook:
         blocks = []
         for kind, (name, levels) in zip(self.kinds, self.levels.items(), strict=True):
             if kind == NUMBER:
-                usual, values = _as_numbers(levels), _as_numbers(table[name])
+                usual = _as_numbers(levels)
+                values = _as_numbers(table[name])
                 scaled = np.nan_to_num((values - usual.mean()) / (usual.std() or 1)).clip(-3, 3)
                 blocks.append(_NUMBER_WEIGHT * scaled[:, None])
             elif kind == CATEGORY:

@@ -152,7 +152,8 @@ class Observations:
             names = [ORIGINALS, *(method.name for method in methods)]
             original, *unlearned = (self.readings(name).take([CHECKED_SHADOW]) for name in names)
         else:
-            shadow, rows = self.design.schedule.shadows()[CHECKED_SHADOW], self._rows[:2]
+            shadow = self.design.schedule.shadows()[CHECKED_SHADOW]
+            rows = self._rows[:2]
             [clean] = self.fleet.read([self.design.twin], [None], rows, parts=True)
             original, *unlearned = self.fleet.read([shadow], [None, *methods], rows, parts=True)
         for method, after in zip(methods, unlearned, strict=True):

@@ -58,7 +58,9 @@ def report_on_methods(
     if own:
         at_risk = own.at_risk()
         report.details |= {**own.details(), AT_RISK: at_risk if found.verdict == LEAK else at_risk[:0]}
-        report.pictures, report.notes, report.procedure = own.pictures(), own.notes(), own.procedure()
+        report.pictures = own.pictures()
+        report.notes = own.notes()
+        report.procedure = own.procedure()
         report.evidence = own.found.evidence
         report.people = own.found.evidence.person
     if compares and exhibits:

@@ -43,7 +43,8 @@ class FewTrainingsExhibits(Exhibits[FewTrainingsFindings]):
         return {"Views": views[["pool", "view"]].assign(auc=auc, epsilon=views["epsilon"])}
 
     def at_risk(self) -> pd.DataFrame:
-        evidence, pool = self.found.evidence, self.found.pools.get(ORDINARY)
+        evidence = self.found.evidence
+        pool = self.found.pools.get(ORDINARY)
         unit = "example" if evidence.person is None else "person"
         if pool is None:
             return pd.DataFrame(columns=[unit, "exposure"])

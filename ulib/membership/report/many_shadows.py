@@ -44,7 +44,8 @@ class ManyShadowsExhibits(Exhibits[ManyShadowsFindings]):
         ]
 
     def at_risk(self) -> pd.DataFrame:
-        evidence, tests = self.found.evidence, self.found.subgroups.get("example")
+        evidence = self.found.evidence
+        tests = self.found.subgroups.get("example")
         if tests is None:
             return pd.DataFrame(columns=["example", "risk", "exposed"])
         table = self.found.games[PRIVACY].risk()

@@ -153,7 +153,8 @@ class FewTrainingsFindings(Findings):
         return int(z.argmax()) if z[0] < _CLEAR_SHIFT < z.max() else 0
 
     def _pool_rule(self, name: str, pool: Pool) -> Rule:
-        auc, measured = pool.decisions.auc(), self._measured(pool)
+        auc = pool.decisions.auc()
+        measured = self._measured(pool)
         outcome = MET if auc.high < self._most_auc and len(pool.names) >= _FEWEST_TARGETS else UNDECIDED
         reason = f"On {KINDS[name]}, the attack has not been shown to fail: {measured}."
         remedy = ""

@@ -123,7 +123,8 @@ class ManyShadowsFindings(Findings):
         return self.played.get(attack) or play(self.evidence, attack)
 
     def _models_to_settle(self, game: Decisions, is_control: bool) -> int | None:
-        auc, tpr = game.auc(), game.tpr(FPR)
+        auc = game.auc()
+        tpr = game.tpr(FPR)
         if tpr.status != "ok":
             return math.ceil(game.models * _NEGATIVES_TO_PASS / max(game.negatives, 1))
         looks_null = not is_control and auc.low <= 0.5 <= auc.high and tpr.low <= FPR
