@@ -154,6 +154,7 @@ def test_other_kinds_of_model(factory, x):
     assert 0 < value(report, "finetune", "retain_accuracy") <= 1
 
 
+@pytest.mark.slow
 def test_a_function_with_no_module_to_import_runs_in_workers():
     cell = {"__name__": "__main__"}
     exec("def negate(model, retain, forget, validation): model[2].weight.data *= -1", cell)

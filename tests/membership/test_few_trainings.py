@@ -22,6 +22,7 @@ TINY = {"trainings": 2, "epochs": 15, "lr": 0.03, "batch_size": 256}
 network = STUDY["network"]
 
 
+@pytest.mark.slow
 def test_exact_methods_pass_and_cheats_leak():
     found = {
         row["method"]: row["verdict"] for row in STUDY["audits"](0, STUDY["EXACT"] + STUDY["CHEATS"][:-2])

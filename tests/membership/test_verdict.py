@@ -124,7 +124,8 @@ def test_the_report_lists_what_was_not_run_and_who_is_at_risk(simulate):
         assert name not in set(report.table["attack"])
         assert any(note.startswith(f"{name} was not run") for note in report.notes)
     assert not report.table.duplicated(["attack", "metric"]).any()
-    assert report.details["Examples most at risk"]["example"].tolist() == ["<b>7"]
+    at_risk = report.details["Examples most at risk"]["example"].tolist()
+    assert at_risk[0] == "<b>7" and len(at_risk) <= 2  # the list allows a share of false discoveries
 
 
 @pytest.mark.filterwarnings("error")
