@@ -186,7 +186,8 @@ report.save('report')
         reused.append(json.loads(Path("report/results.json").read_text())["provenance"]["reused"])
         Path("rows.log").unlink()
     assert sizes[0][:2] == sizes[1] == ["64", "64"]
-    assert reused[0] == {"models": 0} and reused[1]["models"] == len(sizes[0]) - 2 > 0
+    # Three shadows with two retrainings each, and the twin that the search for kept parts needs.
+    assert reused[0] == {"models": 0} and reused[1]["models"] == 3 * 3 + 1
     assert f"stored models were reused, from {reused[1]['oldest']}" in Path("report/report.html").read_text()
 
 

@@ -54,8 +54,8 @@ TERMS = (
     ),
     Term(
         "canary",
-        "A made-up record or person that is planted in the training data, and later deleted. An image with "
-        "a wrong label is one. A model can know a canary only by remembering it.",
+        "A made-up record or person that is planted in the training data, and later deleted. A model can "
+        "know a canary only by remembering it.",
         "canary|canaries",
     ),
     Term(
