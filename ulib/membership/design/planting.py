@@ -48,7 +48,7 @@ def plant_canaries(
         generator = Generator.fit(
             x, y, seed=seed, people=split.person[sample], regression=not task.data.classes
         )
-        made_up = generator.make_up(people, rows_each, seed, candidates=1)
+        made_up = generator.make_up(people, rows_each, seed)
     except NoGenerator:
         return mislabel(task, split, retained, count, most_rows, seed)
     names = None if task.people is None else np.char.add("canary ", made_up.person.astype(str))
