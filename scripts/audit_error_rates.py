@@ -1,6 +1,6 @@
 """How often `ulib.audit` is wrong about exact methods, and about cheats.
 
-    python scripts/audit_error_rates.py rates.jsonl --seeds 2000 2060
+    python scripts/audit_error_rates.py rates.jsonl --seeds 3000 3060
 
 Each seed makes new data and new models, which all its methods share. A stopped run resumes from the file.
 """
@@ -65,7 +65,7 @@ def audits(seed: int, methods: list[Method]) -> list[dict[str, object]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
-    parser.add_argument("--seeds", type=int, nargs=2, default=(2000, 2060), metavar=("FIRST", "END"))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(3000, 3060), metavar=("FIRST", "END"))
     arguments = parser.parse_args()
     arguments.file.touch()
     for seed in range(*arguments.seeds):
