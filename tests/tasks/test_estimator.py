@@ -104,7 +104,10 @@ def test_the_neighbours_see_through_a_filter_on_the_exact_rows():
     forgotten, never_seen = (evidence.role == role for role in (FORGET, OUT))
     near = evidence.unlearned_views[..., list(evidence.view).index("neighbours")]
     assert report.verdict == "LEAK"
-    assert ttest_ind(evidence.unlearned[forgotten], evidence.unlearned[never_seen]).pvalue > 0.01
+    # The original learned from some canaries to expect odd labels, so only on real rows does it resemble
+    # the retrained model.
+    plain = [evidence.unlearned[role & ~evidence.canary] for role in (forgotten, never_seen)]
+    assert ttest_ind(*plain).pvalue > 0.01
     assert ttest_ind(near[forgotten], near[never_seen], alternative="greater").pvalue < 1e-6
 
 
