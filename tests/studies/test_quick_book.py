@@ -9,8 +9,7 @@ import pytest
 from ulib.report import Report
 from ulib.studies import catalog
 
-STRONGEST = dict.fromkeys(("first_audit", "ruli_games", "ruli_text"), "ruli_privacy")
-STRONGEST["vision_benchmarks"] = "lira_online"
+STRONGEST = {"ruli_games": "ruli_privacy", "ruli_text": "ruli_privacy", "vision_benchmarks": "lira_online"}
 
 
 @pytest.mark.slow
@@ -48,6 +47,8 @@ def test_the_quick_book_builds_offline_and_clean(ulib, empty_cache, monkeypatch)
         auc = table[table["attack"] == attack].drop_duplicates("method").set_index("method")
         assert auc.loc["identity", "low"] > 0.55, f"{study} misses Identity's leak"
         assert auc.loc["retrain", "low"] < 0.5 < auc.loc["retrain", "high"], f"{study} accuses Retrain"
+    first = Report.load("_build/chapters/first_audit")
+    assert first.verdicts["identity"] == "LEAK" and "surely forgets, gets PASS" in first.summary
     games = Report.load("_build/chapters/ruli_games").table.query("targets == 'random'")
     verdicts = games.groupby("method")["verdict"].first()
     assert (verdicts["identity"], verdicts["retrain"]) == ("LEAK", "PASS")
