@@ -18,7 +18,8 @@ from ulib.fleet.seeds import seeded
 
 _GOAL, _TRAIN, _TEST = 0.8, 25_000, 5_000
 # The ResNet falls short after 8 epochs and is past the goal after 10, so 9 cannot overcharge it.
-OURS, RESNET = MuonRecipe(epochs=7), Recipe(epochs=9)
+OURS = MuonRecipe(epochs=7)
+RESNET = Recipe(epochs=9)
 
 
 class _InBfloat16(ChannelsLast):

@@ -55,7 +55,8 @@ class Study:
         """In this process, with an original for each method, or in `workers`, with one for all."""
         schedule, test = self.schedule()
         query = Query(np.concatenate([schedule.targets, test]), np.zeros(0, dtype=np.int64))
-        shared, chosen = (trainer, self.methods, query), schedule.shadows()[:shadows]
+        shared = (trainer, self.methods, query)
+        chosen = schedule.shadows()[:shadows]
         if workers:
             correct = [found for _, found in sorted(workers.map(_one_shadow, shared, chosen))]
         else:
@@ -68,7 +69,8 @@ def _one_shadow(
 ) -> np.ndarray:
     """Train, query, unlearn and query again. Unless they `share` it, each method trains its own original."""
     trainer, methods, query = shared
-    original, correct = train_originals(trainer, [shadow]), []
+    original = train_originals(trainer, [shadow])
+    correct = []
     unlearn_and_read(trainer, [shadow], original, [None], query)
     for position, one in enumerate(methods):
         if position and not share:
@@ -90,9 +92,12 @@ def _workload(bench: Bench, study: Study, work: str, *, target: float, timed: in
     if bench.small:
         quick = [one.using(epochs=1) if "epochs" in one.search else one for one in study.methods]
         study = replace(study, recipe=replace(study.recipe, epochs=1), methods=quick, targets=12, test=100)
-        study, timed = replace(study, shadows=min(study.shadows, 9), background=8), 1
+        study = replace(study, shadows=min(study.shadows, 9), background=8)
+        timed = 1
     bench.start_workers()
-    data, compute, several = study.data, bench.compute, len(study.methods) > 1
+    data = study.data
+    compute = bench.compute
+    several = len(study.methods) > 1
     data.distinct, data.sha256  # noqa: B018 (loading data is not timed)
     factory = model_factory(study.model, data)
     resident = NetworkTrainer(data, factory, study.recipe, study.batch_size, False, compute.device)
@@ -117,8 +122,10 @@ def _workload(bench: Bench, study: Study, work: str, *, target: float, timed: in
 
 
 def digit_study(shadows: int = 48, epochs: int = 60) -> Study:
-    digits, recipe = load_images("digits"), Recipe(epochs=epochs, lr=0.3, weight_decay=0)
-    digits, methods = replace(digits, x=(255 * digits.x).round().byte()), [method("finetune", epochs=5)]
+    digits = load_images("digits")
+    recipe = Recipe(epochs=epochs, lr=0.3, weight_decay=0)
+    digits = replace(digits, x=(255 * digits.x).round().byte())
+    methods = [method("finetune", epochs=5)]
     return Study(digits, "mlp", recipe, 64, methods, shadows, targets=600, background=200, test=500)
 
 
@@ -151,7 +158,8 @@ def cnn_fleet(bench: Bench) -> Workload:
 
 
 def comparison(bench: Bench) -> Workload:
-    methods, images = [method(name, model="cnn") for name in EIGHT_METHODS], 512
+    methods = [method(name, model="cnn") for name in EIGHT_METHODS]
+    images = 512
     study = _image_study(bench, methods, max(12, bench.compute.workers), images)
     work = f"Audit eight methods on {study.shadows} CNNs of {images} images each, from an empty cache"
     return _workload(bench, study, work, target=8)
