@@ -17,6 +17,11 @@ class Estimate(NamedTuple):
     high: float = np.nan
     status: str = "ok"
 
+    def within(self, lowest: float, highest: float) -> "Estimate":
+        """The same estimate, with its interval cut to the values that are possible."""
+        low, high = np.clip([self.low, self.high], lowest, highest)
+        return self._replace(low=float(low), high=float(high))
+
     def row(self, metric: str, **labels: Any) -> dict[str, Any]:
         """This estimate as a row of a results table."""
         return {**labels, "metric": metric, **self._asdict()}

@@ -44,9 +44,7 @@ class Outcome:
         if self.diverged:
             return Estimate(status="diverged")
         mean = mean_interval(self.measures[measure])
-        if measure.endswith("accuracy"):
-            return mean._replace(low=float(np.maximum(mean.low, 0)), high=float(np.minimum(mean.high, 1)))
-        return mean
+        return mean.within(0, 1) if measure.endswith("accuracy") else mean
 
     def rows(self, **labels: Any) -> list[dict[str, Any]]:
         """Every measure, as rows of a results table."""

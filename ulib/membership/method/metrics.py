@@ -66,8 +66,7 @@ def _looks_unseen(confidence: np.ndarray, forgotten: np.ndarray, rows: MeasuredR
 
 def _share(values: np.ndarray) -> Estimate:
     """Of `[models, rows]`, with NaN where a row does not count for a model."""
-    mean = mean_interval(pd.DataFrame(values).mean())
-    return mean._replace(low=float(np.maximum(mean.low, 0)), high=float(np.minimum(mean.high, 1)))
+    return mean_interval(pd.DataFrame(values).mean()).within(0, 1)
 
 
 def named_metrics(metrics: Mapping[str, Metric] | Sequence[Metric] | Metric) -> dict[str, Metric]:

@@ -125,7 +125,6 @@ def _estimates(observed: Observations, readings: Readings) -> dict[str, Estimate
     for name, values in samples.items():
         mean = mean_interval(values)
         if name.endswith("accuracy") or name == "seconds":
-            low, high = np.clip([mean.low, mean.high], 0, np.inf if name == "seconds" else 1)
-            mean = mean._replace(low=float(low), high=float(high))
+            mean = mean.within(0, np.inf if name == "seconds" else 1)
         estimates[name] = mean
     return estimates

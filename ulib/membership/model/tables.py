@@ -108,7 +108,7 @@ def _means(answers: Answers) -> list[dict[str, Any]]:
                 values = np.minimum(values, 1 / values) if role == FORGET else np.maximum(0, 1 - values)
             mean = _mean(answers, np.where(answers.role == role, values, np.nan))
             if name != "loss":
-                mean = mean._replace(low=max(mean.low, 0), high=min(mean.high, 1))
+                mean = mean.within(0, 1)
             if mean.status == "ok":
                 rows.append(mean.row(name, method="model", part=part))
     return rows
