@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 from ulib.data.dataset import Dataset, as_inputs, text_lengths
 from ulib.data.randomness import seeded
 from ulib.data.torch_datasets import Redraws
+from ulib.errors import UlibError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -140,6 +142,31 @@ class Loader:
         order = _sent(orders, self.rows.device)
         model = torch.arange(self.models, device=order.device)[:, None]
         return self.rows[model, order], self.labels[model, order]
+
+
+class ShortEpochs:
+    """A loader whose epochs have only a `share` of the steps, which shortens any training that iterates it.
+
+    Each epoch goes on where the last one stopped, so the examples are still seen equally often.
+    """
+
+    def __init__(self, whole: Loader, share: float) -> None:
+        if not 0 < share <= 1:
+            raise UlibError(f"share is a part of the training's steps, above 0 and at most 1, not {share}.")
+        self._whole = whole
+        self._steps = max(1, round(share * len(whole)))
+        self._batches = chain.from_iterable(repeat(whole))
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        return islice(self._batches, self._steps)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._whole, name)
 
 
 def _sent(array: np.ndarray, device: torch.device) -> Tensor:

@@ -29,6 +29,8 @@ _DATASETS = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "tiny_imagenet": "T
 _LOOKS = {
     "identity": ("Identity", INK),
     "retrain": ("Retrain", GREEN),
+    "short_retrain": ("Short retraining", "#117733"),
+    "shrink_finetune": ("Shrink and fine-tune", INDIGO),
     "finetune": ("Finetune", BLUE),
     "finetune_untuned": ("Finetune, untuned", "#6699CC"),
     "finetune_harder": ("Harder Finetune", PURPLE),

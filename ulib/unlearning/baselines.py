@@ -1,4 +1,4 @@
-"""The two controls, and methods that descend or ascend the cross-entropy."""
+"""The controls, and methods that descend or ascend the cross-entropy."""
 
 from itertools import chain, repeat
 
@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from ulib.fleet.jobs import Context
-from ulib.fleet.loader import Loader
-from ulib.fleet.training import adam, cosine, descend, sgd
+from ulib.fleet.loader import Loader, ShortEpochs
+from ulib.fleet.training import adam, cosine, descend, sgd, trainable
 
 
 def identity(model: nn.Module, retain: Loader, forget: Loader, validation: Loader) -> nn.Module:
@@ -21,6 +21,39 @@ def retrain(
 ) -> nn.Module:
     """Train a fresh model on the retained examples: exact unlearning, and every audit's null."""
     return context.train(context.fresh_model(), retain)
+
+
+def short_retrain(
+    model: nn.Module,
+    retain: Loader,
+    forget: Loader,
+    validation: Loader,
+    *,
+    context: Context,
+    share: float = 0.2,
+) -> nn.Module:
+    """Retrain for a `share` of the original's steps. This is exact, so a method of that cost must beat it."""
+    return context.train(context.fresh_model(), ShortEpochs(retain, share))
+
+
+def shrink_finetune(
+    model: nn.Module,
+    retain: Loader,
+    forget: Loader,
+    validation: Loader,
+    *,
+    context: Context,
+    keep: float = 0.3,
+    share: float = 0.2,
+) -> nn.Module:
+    """Move the weights towards a fresh model's, then train for a `share` of the original's steps.
+
+    Each weight keeps the part `keep` of its distance from the fresh one (after Siddiqui et al., 2025).
+    """
+    with torch.no_grad():
+        for weight, fresh in zip(trainable(model), trainable(context.fresh_model()), strict=True):
+            weight.lerp_(fresh, 1 - keep)
+    return context.train(model, ShortEpochs(retain, share))
 
 
 def finetune(

@@ -28,6 +28,8 @@ _SCRUB = {
 }
 _SSD = {"alpha": (1.0, 200.0), "strength": (0.1, 5.0)}
 _CLASSIFIER: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
+    "short_retrain": (baselines.short_retrain, {}),
+    "shrink_finetune": (baselines.shrink_finetune, {"keep": (0.05, 0.9)}),
     "finetune": (baselines.finetune, {"lr": _SGD, "epochs": _EPOCHS}),
     "randlabel": (baselines.randlabel, {"lr": _ADAM, "epochs": _EPOCHS}),
     "badteach": (distillation.badteach, {"lr": _ADAM, "temperature": (0.5, 5.0), "epochs": _EPOCHS}),
