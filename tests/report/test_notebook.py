@@ -1,5 +1,7 @@
 """What a chapter calls: `check_ranges`, `show` and `publish`."""
 
+from xml.etree import ElementTree
+
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
@@ -43,6 +45,17 @@ def test_a_refusal_gives_what_is_allowed(value, allowed, message):
     with pytest.raises(UlibError) as refusal:
         check_ranges({"n": value}, n=allowed)
     assert message in str(refusal.value)
+
+
+def test_a_figure_is_also_drawn_as_vectors_and_its_text_stays_text(cell):
+    figure = Figure()
+    ax = figure.subplots()
+    ax.scatter(range(5000), range(5000))
+    ax.set_title("<script>")
+    show(figure, "A cloud.", name="cloud")
+    drawing = ElementTree.fromstring(anchors([cell])["cloud"]["image/svg+xml"])
+    assert "<script>" in drawing.itertext()
+    assert len(drawing.findall(".//{*}image")) == 1 and len(drawing.findall(".//{*}use")) < 100
 
 
 def test_a_named_item_can_be_found_again_and_its_finding_stays_text(cell):

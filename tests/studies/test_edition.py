@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
+from nbformat.v4 import new_markdown_cell
 
 from ulib.report.export import latex_text
 from ulib.studies import book, edition, overview
@@ -27,6 +28,18 @@ def test_sentences_are_counted():
 def test_every_run_but_the_rankings_is_of_todays_notebook():
     """The ranking's stored run used mislabelled canaries, and its page warns that a rerun may differ."""
     assert [run.chapter.name for run in RUNS if run.warning] == ["method_ranking"]
+
+
+def test_new_words_keep_a_stored_run_and_new_code_outdates_it():
+    chapter = prepare("first_audit", edition.SCALE)
+    chapter.notebook.cells.insert(1, new_markdown_cell("Other words."))
+    reworded = edition.stored(chapter)
+    assert not reworded.warning and "verdict" in edition.anchors(reworded.notebook.cells)
+    assert "Other words." in [cell.source for cell in reworded.notebook.cells]
+
+    tagged(chapter.notebook, "lesson")[0].source += "\nx = 2 * x"
+    recoded = edition.stored(chapter)
+    assert recoded.warning and "Other words." not in [cell.source for cell in recoded.notebook.cells]
 
 
 @every_run

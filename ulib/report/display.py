@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 import pandas as pd
 from matplotlib.axis import Axis
+from matplotlib.collections import Collection
 from matplotlib.figure import Figure
 
 from ulib.report.export import export
@@ -25,6 +27,7 @@ INDIGO, WINE, OLIVE, TEAL, PURPLE, ROSE = "#332288", "#882255", "#999933", "#44A
 INK, GREY = "#222222", "#8A8A8A"
 PALETTE = [BLUE, ORANGE, GREEN, RED, PINK, SKY, INDIGO, WINE, OLIVE, TEAL, PURPLE, ROSE]
 
+_MOST_VECTOR_POINTS = 300
 _DATASETS = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "tiny_imagenet": "Tiny ImageNet"}
 _LOOKS = {
     "identity": ("Identity", INK),
@@ -178,6 +181,19 @@ def png(figure: Figure) -> str:
     return base64.b64encode(small.getvalue()).decode()
 
 
+def svg(figure: Figure) -> str:
+    """The figure as SVG, which is sharp at any size. A cloud of many points stays a picture inside it."""
+    for cloud in figure.findobj(Collection):
+        if np.size(cloud.get_offsets()) > 2 * _MOST_VECTOR_POINTS:
+            cloud.set_rasterized(True)
+    text = io.StringIO()
+    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ulib"}):
+        figure.savefig(text, format="svg", dpi=200, facecolor="white", metadata={"Date": None})
+    # Few readers have DejaVu Sans, and Verdana's letters are as wide.
+    drawing = text.getvalue().replace("'DejaVu Sans'", "'DejaVu Sans', Verdana, sans-serif")
+    return re.sub(r"\s*\n\s*", " ", drawing[drawing.index("<svg") :])
+
+
 def linked(text: str, anchor: str) -> str:
     """`text` as HTML, which leads to the `anchor` on this page if there is one."""
     return f'<a href="#{html.escape(anchor)}">{html.escape(text)}</a>' if anchor else html.escape(text)
@@ -230,7 +246,9 @@ def show(item: Figure | pd.DataFrame, caption: str, *, name: str = "", finding: 
         about = {"ulib": {"name": name, "finding": finding}}
         display({"text/html": lead, "text/plain": finding}, metadata=about, raw=True)
     if isinstance(item, Figure):
-        picture = {"image/png": png(item), "text/plain": caption}
+        picture = {"image/png": png(item), "text/plain": caption}  # Jupyter hides an untrusted notebook's SVG
+        item.set_layout_engine("none")  # the layout is slow, and is done
+        picture["image/svg+xml"] = svg(item)
         display(picture, metadata={"image/png": {"alt": caption}}, raw=True)
         plt.close(item)
         display({"text/html": legend, "text/plain": caption}, raw=True)

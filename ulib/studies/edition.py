@@ -1,6 +1,7 @@
 """The published run, stored in `book/edition/CHAPTER/` as an executed notebook and its `results.json`."""
 
 import base64
+import copy
 import json
 import os
 import re
@@ -20,11 +21,12 @@ from ulib.errors import UlibError
 from ulib.files import cache_folder, write_atomically
 from ulib.report.folder import report_files
 from ulib.studies import catalog
+from ulib.studies.abstract import with_abstract
 from ulib.studies.catalog import Chapter, read_notebook, title
 from ulib.studies.parameters import tagged, values
 
 SCALE = "laptop"
-MOST_BYTES = 10_000_000
+MOST_BYTES = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -81,10 +83,26 @@ def folder() -> Path:
 def read_run(chapter: Chapter, run: Path, *, published: bool = False) -> ChapterRun:
     notebook = read_notebook(run / f"{chapter.study}.ipynb")
     results = json.loads((run / "results.json").read_bytes())
-    changed = notebook.metadata.get("ulib", {}).get("fingerprint") != catalog.fingerprint(chapter.notebook)
-    warning = "Its notebook or parameters have changed since this run, so a rerun may differ."
     summary = results.get("summary", "")
-    return ChapterRun(chapter, notebook, results["claims"], published, warning if changed else "", summary)
+    if [cell.source for cell in _code(notebook)] != [cell.source for cell in _code(chapter.notebook)]:
+        warning = "Its notebook or parameters have changed since this run, so a rerun may differ."
+        return ChapterRun(chapter, notebook, results["claims"], published, warning, summary)
+    notebook = with_abstract(_with_outputs(chapter.notebook, notebook), summary)
+    return ChapterRun(chapter, notebook, results["claims"], published, summary=summary)
+
+
+def _code(notebook: NotebookNode) -> list[NotebookNode]:
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def _with_outputs(written: NotebookNode, executed: NotebookNode) -> NotebookNode:
+    """Today's text around the outputs of the same code, so that rewording a chapter needs no new run."""
+    notebook = copy.deepcopy(written)
+    for cell, ran in zip(_code(notebook), _code(executed), strict=True):
+        cell.outputs, cell.execution_count = ran.outputs, ran.execution_count
+    notebook.metadata = executed.metadata
+    notebook.metadata.setdefault("ulib", {})["fingerprint"] = catalog.fingerprint(written)
+    return notebook
 
 
 def stored(chapter: Chapter) -> ChapterRun:
