@@ -164,6 +164,11 @@ TERMS = (
         "on its own. A pool is one such group of examples.",
         "pooled|pools?",
     ),
+    Term(
+        "population attack",
+        "An attack that holds every example to the same threshold of confidence, however easy or hard the "
+        "example is. A per-example attack, such as LiRA or RULI, learns a threshold for each.",
+    ),
     Term("probe", "One question to the model: a real row, with a new value for the attribute under test."),
     Term(
         "proxy",
@@ -293,6 +298,11 @@ TERMS = (
         "One way of looking for what a model remembers: at the input itself, at slightly changed copies of "
         "it, after a little more training, or with the weights rounded. A method can hide an example from "
         "one view and not from another.",
+    ),
+    Term(
+        "vulnerability",
+        "How far training on an example raises a model's confidence in it, in standard deviations. A "
+        "vulnerable example is one that models memorise. A protected one gets the same answer either way.",
     ),
 )
 
