@@ -111,6 +111,11 @@ TERMS = (
         "(?-i:Evidence) files?|evidence\\.npz",
     ),
     Term(
+        "exploratory",
+        "A mark on a claim whose rule, or one of whose settings, was chosen after seeing earlier results. "
+        "Such a claim is weaker evidence than one whose test was fixed beforehand.",
+    ),
+    Term(
         "exposure",
         "How far the model's confidence in one deleted example lies from what is expected of a model that "
         "never saw it, in standard deviations.",
@@ -135,6 +140,11 @@ TERMS = (
         "it, as in 0.52 [0.49, 0.55]. Such ranges hold the true value 95 times in 100.",
     ),
     Term("landmark", "One of a few inputs at which a changed model is read, to estimate all the others."),
+    Term(
+        "learning signal",
+        "A vector that describes how a model learns one input, such as the gradient on that input. Inputs "
+        "with similar learning signals lie close together in behavior space.",
+    ),
     Term(
         "LiRA",
         "The likelihood-ratio attack. It learns from other models what confidence is usual for each "
@@ -260,6 +270,7 @@ TERMS = (
         "In an audit of examples, an example that the attack makes a guess about. In causal fuzzing, the "
         "attribute that the model should have forgotten.",
     ),
+    Term("test suite", "A set of inputs on which a model is checked. Each of those inputs is one test."),
     Term(
         "tolerance",
         "The largest average change in the model's score that is still accepted when the attribute under "
