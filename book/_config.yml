@@ -2,7 +2,7 @@
 title: Did the model really forget?
 author: the ulib authors
 copyright: ""
-exclude_patterns: [_findings.md, _claims.md, _contradicted.md, _glossary.md, "figures/**", "edition/**", "**.ipynb_checkpoints"]
+exclude_patterns: [_findings.md, _claims.md, _contradicted.md, _glossary.md, _explorer.md, "figures/**", "edition/**", "**.ipynb_checkpoints"]
 
 execute:
   execute_notebooks: "off"

@@ -5,6 +5,7 @@ parts:
   - caption: Start here
     chapters:
       - file: first_audit
+      - file: be_the_attacker
       - file: planted_people
   - caption: Membership inference
     chapters:

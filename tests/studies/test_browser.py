@@ -7,12 +7,15 @@ from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 import pytest
+from scipy.special import logit
 
+from ulib.membership import Evidence, play
 from ulib.studies.catalog import ROOT, read_notebook
 
 HERE = Path(__file__).parent
 FAULTS = (HERE / "layout_faults.js").read_text(encoding="utf-8")
 CHAPTER = "ruli_text"
+LEFT_KEY = "\ue012"  # in WebDriver
 
 GLOSSARY = """\
 # Course
@@ -48,6 +51,30 @@ def site(toy_book, ulib):
     # The chapter's links to the real manual's headings lead nowhere here.
     assert all("xref_missing" in line for line in ending.err.splitlines() if "WARNING" in line), ending.err
     return Path("_build/html").resolve()
+
+
+def test_the_reader_can_play_the_attacker_offline_and_print_a_still(toy_book, ulib):
+    shutil.copytree(ROOT / "book" / "_static", toy_book / "book" / "_static")
+    for name in ("identity", "retrain"):
+        shutil.copy(ROOT / f"book/edition/evidence/cifar10_{name}.npz", toy_book / "book/edition/evidence")
+    (toy_book / "book" / "be_the_attacker.md").write_text("# Play\n\n```{include} _explorer.md\n```\n")
+    assert ulib("book", "--published").status == 0
+    decisions = play(Evidence.load(ROOT / "book/edition/evidence/cifar10_retrain.npz"), "lira_online")
+    exposed = (decisions.scores[0] >= logit(0.5995))[decisions.truth[0]].sum()
+
+    with runpy.run_path(str(HERE / "browser.py"))["chromium"]() as browser:
+        browser.open(Path("_build/html/be_the_attacker.html").resolve().as_uri(), 390)
+        browser.click(".ulib-explorer option:nth-child(2)")
+        browser.type(".ulib-explorer input", LEFT_KEY * 30)
+        assert browser.text(".ulib-threshold") == "60%"
+        assert browser.text(".ulib-explorer output").startswith(f"{exposed} of 400 deleted")
+        assert browser.run("return document.querySelectorAll('.ulib-plot .point').length") == 800
+        assert (browser.run(FAULTS), browser.errors()) == ([], [])
+
+        still_is_shown = "return document.querySelector('.ulib-still').checkVisibility()"
+        assert not browser.run(still_is_shown)
+        browser.devtools("Emulation.setEmulatedMedia", media="print")
+        assert browser.run(still_is_shown)
 
 
 def test_a_chapter_reads_well_and_its_buttons_work(site):

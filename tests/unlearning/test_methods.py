@@ -12,6 +12,7 @@ from torch import nn
 from ulib import UlibError
 from ulib.data import Dataset
 from ulib.fleet import Context, Loader, Recipe, training
+from ulib.fleet.loader import ShortEpochs
 from ulib.fleet.networks import NetworkTrainer
 from ulib.unlearning import baselines, distillation, method, saliency
 
@@ -62,14 +63,36 @@ def test_identity_changes_no_bit():
     assert same(*apply("identity")[:2])
 
 
-def test_retrain_ignores_the_forgotten_examples_and_no_others():
+@pytest.mark.parametrize(("name", "settings"), [("retrain", {}), ("short_retrain", {"share": 0.6})])
+def test_retraining_ignores_the_forgotten_examples_and_no_others(name, settings):
     def retrained(rows):
         data = blobs()
         data.x[rows] += 5
-        return apply("retrain", data)[1]
+        return apply(name, data, **settings)[1]
 
     assert same(retrained([]), retrained(list(range(40, 50))))
     assert not same(retrained([]), retrained([0]))
+
+
+def test_short_epochs_together_see_each_example_once():
+    data = Dataset("numbers", torch.arange(40.0)[:, None], torch.zeros(40).long(), ("a", "b"))
+    short = ShortEpochs(Loader.over(data, np.arange(40), batch_size=4), 0.2)
+    epochs = [torch.cat([x for x, _ in short]) for _ in range(5)]
+    assert len(short) == 2 and [len(epoch) for epoch in epochs] == [8] * 5
+    assert sorted(torch.cat(epochs).flatten().tolist()) == list(range(40))
+
+
+def test_short_retraining_at_full_length_is_retraining_and_refuses_more():
+    assert same(apply("short_retrain", share=1)[1], apply("retrain")[1])
+    with pytest.raises(UlibError, match="at most 1, not 2"):
+        apply("short_retrain", share=2)
+
+
+def test_shrinking_moves_the_weights_towards_a_fresh_models(monkeypatch):
+    monkeypatch.setattr(Context, "train", lambda self, model, loader: model)
+    before, after, _ = apply("shrink_finetune", keep=0.25)
+    fresh = apply("retrain")[1]
+    torch.testing.assert_close(after[0].weight, 0.25 * before[0].weight + 0.75 * fresh[0].weight)
 
 
 @pytest.mark.parametrize(("function", "expected"), [(baselines.finetune, 0.05), (baselines.ga, -0.05)])

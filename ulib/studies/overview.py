@@ -32,7 +32,7 @@ def findings(published: list[ChapterRun]) -> dict[str, dict[str, Any] | None]:
 
 
 def findings_page(published: list[ChapterRun]) -> str:
-    return _render("findings.html", findings=[one for one in findings(published).values() if one])
+    return from_template("findings.html", findings=[one for one in findings(published).values() if one])
 
 
 def claims_page(
@@ -54,7 +54,7 @@ def claims_page(
         name: Counter(claim["status"] for one in outcomes for claim in one.claims)
         for name, outcomes in columns.items()
     }
-    return _render(
+    return from_template(
         "claims.html",
         columns=dict.fromkeys(columns),
         studies=studies,
@@ -78,7 +78,7 @@ def across(runs: list[ChapterRun]) -> str:
     return (
         f"## Across datasets\n\nThe claims on each dataset{whose}. A dataset's name leads to its results, "
         "and a status to the figure that decides it.\n\n"
-    ) + _render("claims.html", columns=links, studies=studies)
+    ) + from_template("claims.html", columns=links, studies=studies)
 
 
 def _claims(columns: Mapping[str, list[ChapterRun]]) -> dict[str, dict[str, list[dict[str, Any]]]]:
@@ -102,7 +102,7 @@ def _link(outcome: ChapterRun, anchor: str = "") -> str:
     return f"{page}#{quote(anchor)}" if anchor else page
 
 
-def _render(template: str, **values: Any) -> str:
+def from_template(template: str, **values: Any) -> str:
     templates = Environment(loader=PackageLoader("ulib.studies", "."), autoescape=True)
     markup = templates.get_template(template).render(statuses=STATUSES, **values)
     return re.sub(r"\s*\n\s*", "\n", markup).strip() + "\n"  # a blank line would end the block in Markdown

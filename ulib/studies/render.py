@@ -17,7 +17,7 @@ from nbformat import NotebookNode
 from ulib.errors import UlibError
 from ulib.files import write_atomically
 from ulib.report import citations
-from ulib.studies import catalog, links, overview, reading
+from ulib.studies import catalog, explorer, links, overview, reading
 from ulib.studies.abstract import with_abstract
 from ulib.studies.catalog import STUDIES, title
 from ulib.studies.edition import ChapterRun, anchors
@@ -40,6 +40,7 @@ def render(published: list[ChapterRun], current: list[ChapterRun], site: Path) -
         "_claims.md": overview.claims_page(published, current),
         "_contradicted.md": overview.claims_page(published, current, only_contradicted=True),
         "_glossary.md": overview.glossary_page(),
+        "_explorer.md": explorer.page(),
         "references.bib": citations.bibliography(),
     }
     with tempfile.TemporaryDirectory() as scratch:
@@ -54,6 +55,7 @@ def render(published: list[ChapterRun], current: list[ChapterRun], site: Path) -
         done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
         if has_pages := (built / "index.html").exists():
             _add_downloads(built, shown)
+            explorer.add_script(built)
             _replace(site, built)
     if done.returncode:
         log = plain(done.stderr).replace(scratch, "")

@@ -97,7 +97,7 @@ def rounds_claim(claims: Claims, at_once: Estimate, in_rounds: Estimate, rounds:
         "rounds_wear",
         "on small models",
         "Finetune forgets less when the deletions come one after another, on an accurate model too.",
-        "The trace that remains on canaries is more than 10 points higher after many requests than after one.",
+        "The trace remaining on canaries is more than 10 points higher after many requests than after one.",
         {"finetune": difference(in_rounds, at_once)},
         above=0.1,
         ours=f"{at_once:.0%} of the trace remains after one request, and {in_rounds:.0%} after {rounds}",
