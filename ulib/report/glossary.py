@@ -19,9 +19,10 @@ class Term(NamedTuple):
 TERMS = (
     Term(
         "assurance",
-        "A grade for how well the causal graph was checked, from A (best) to D. A: the true equations were "
-        "given. B: every graph that was tried agrees, and the data support the graph. C: only one graph was "
-        "tried, or a check failed or said nothing. D: the graphs disagree, or there is none.",
+        "A grade for how far the causal graph behind a verdict can be trusted, from A (best) to D. A: the "
+        "user gave the equations by which the columns cause each other. B: several graphs give the same "
+        "verdict, and the data support ours. C: only one graph was tried, or the data do not clearly "
+        "support it. D: two graphs give opposite verdicts, or there is no graph.",
     ),
     Term(
         "attack",
@@ -37,7 +38,8 @@ TERMS = (
     ),
     Term(
         "behavior space",
-        "A map of a model's inputs, on which two inputs are close if the model learns them alike.",
+        "A map of a model's inputs. Two inputs are close if training on them would change the model in "
+        "similar ways. The map shows which kinds of input a change to the model has disturbed.",
         "behavior[- ]space",
     ),
     Term(
@@ -48,8 +50,9 @@ TERMS = (
     ),
     Term(
         "calibrated",
-        "Compared with what other models, which never saw the example, say about it. This keeps an example "
-        "that is merely easy from looking remembered.",
+        "An attack is calibrated if it compares the model's confidence in an example with that of reference "
+        "models. Then an example that is merely easy does not look remembered. This is unrelated to "
+        "calibrated probabilities.",
         "(?:un)?calibrated",
     ),
     Term(
@@ -62,6 +65,12 @@ TERMS = (
         "cancellation",
         "Effects along different paths that point in opposite directions, so that their total looks small.",
         "cancellation|paths cancel",
+    ),
+    Term(
+        "causal fuzzing",
+        "A test of whether an attribute, such as smoking, still influences a model. It changes the "
+        "attribute, lets the columns that it causes follow, and measures how far the model's output moves. "
+        "That movement is the attribute's effect.",
     ),
     Term(
         "causal graph",
@@ -139,7 +148,11 @@ TERMS = (
         "A 95% interval is the range of true values that fit a measurement, and is written in brackets after "
         "it, as in 0.52 [0.49, 0.55]. Such ranges hold the true value 95 times in 100.",
     ),
-    Term("landmark", "One of a few inputs at which a changed model is read, to estimate all the others."),
+    Term(
+        "landmark",
+        "A shortcut for redrawing behavior space after a model is edited. Only a few inputs, the landmarks, "
+        "are placed exactly. The other inputs are assumed to move as the landmarks near them did.",
+    ),
     Term(
         "learning signal",
         "A vector that describes how a model learns one input, such as the gradient on that input. Inputs "
@@ -165,8 +178,8 @@ TERMS = (
     ),
     Term(
         "placebo floor",
-        "The effect that errors in the fitted equations would give by themselves. Only an effect above this "
-        "floor can count as a leak.",
+        "The effect that errors in the fitted equations would give by themselves. A leak must exceed this "
+        "floor as well as the tolerance.",
     ),
     Term(
         "pooled",
@@ -254,15 +267,16 @@ TERMS = (
     Term("signal", "The one number that is read from a model about an example, such as its confidence."),
     Term(
         "skill",
-        "How much better a model's answers are than a constant answer: 0 is no better, and 1 is perfect. "
-        "For a language model it is the typical probability of the right token.",
+        "A measure of whether a model still works, where 1 is perfect. For a classifier or a regressor, it "
+        "is the share of a constant answer's squared error that the model avoids. For a language model, it "
+        "is the geometric mean of the probability that it gives to the right token.",
     ),
     Term(
         "standard metrics",
         "The numbers that papers on unlearning report. UA is the error on the forgotten examples. RA and "
         "TA are the accuracy on retained and on test examples. MIA efficacy is the share of forgotten "
-        "examples that a simple attack takes for unseen ones. The average gap is their mean distance from "
-        "Retrain's values. They play no part in the verdict.",
+        "examples that a simple membership inference attack (MIA) takes for unseen ones. The average gap is "
+        "their mean distance from Retrain's values. They play no part in the verdict.",
     ),
     Term("subspace", "A cluster in behavior space: a group of inputs that the model treats alike."),
     Term(
@@ -273,8 +287,8 @@ TERMS = (
     Term("test suite", "A set of inputs on which a model is checked. Each of those inputs is one test."),
     Term(
         "tolerance",
-        "The largest average change in the model's score that is still accepted when the attribute under "
-        "test changes.",
+        "In causal fuzzing, the largest effect that still passes. The effect is the average change in the "
+        "model's score, such as a predicted probability, when the attribute under test changes.",
     ),
     Term(
         "TPR at 1% FPR",
@@ -300,9 +314,16 @@ TERMS = (
     ),
     Term(
         "update leakage",
-        "What someone learns by comparing a model before and after a deletion. Even retraining leaks in "
-        "this way.",
+        "What someone learns by comparing a model before and after a deletion. Even retraining gives this "
+        "away, because the information is in the old model. The verdict is about the new model alone.",
         "update[ _]leak(?:age)?",
+    ),
+    Term(
+        "verdict",
+        "The outcome of a test. LEAK means that it found clear signs of what should be gone. PASS means that "
+        "any such signs are under a stated limit, and that the test could have found them. Anything else is "
+        "INCONCLUSIVE.",
+        "(?-i:Verdict)",
     ),
     Term(
         "view",
@@ -313,7 +334,8 @@ TERMS = (
     Term(
         "vulnerability",
         "How far training on an example raises a model's confidence in it, in standard deviations. A "
-        "vulnerable example is one that models memorise. A protected one gets the same answer either way.",
+        "vulnerable example is one that models memorise. A protected one gets the same answer whether or "
+        "not it was trained on.",
     ),
 )
 

@@ -100,7 +100,8 @@ def rounds_claim(claims: Claims, at_once: Estimate, in_rounds: Estimate, rounds:
         "The trace remaining on canaries is more than 10 points higher after many requests than after one.",
         {"finetune": difference(in_rounds, at_once)},
         above=0.1,
-        ours=f"{at_once:.0%} of the trace remains after one request, and {in_rounds:.0%} after {rounds}",
+        ours=f"{at_once:.0%} of the trace remains if the targets go in one request, and {in_rounds:.0%} if "
+        f"they are split over {rounds}",
         figure="rounds",
         fairness="The same models forgot the same examples both times, so only the number of requests "
         "differed. Each request is smaller than in the benchmarks.",
