@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -53,7 +53,7 @@ def load_text(
             f"span must be at least 1 and less than length, and passages at least 1. They are {span}, "
             f"{length} and {passages}."
         )
-    texts = _CORPORA[name]() if name in _CORPORA else _from_file(name)
+    texts = read_corpus(name)
     encode, vocabulary = _commonest_words(texts) if model == TINY else _tokenizer(model)
     # Passages that differ only in their last token, or after the cut, would be copies to a model.
     drawn: dict[tuple[int, ...], list[int]] = {}
@@ -72,6 +72,17 @@ def load_text(
     x = torch.tensor([tokens[:-1] + [0] * (width + 1 - len(tokens)) for tokens in drawn.values()])
     y = torch.tensor([tokens[1:] + [PADDING] * (width + 1 - len(tokens)) for tokens in drawn.values()])
     return Dataset(Path(name).name, x, y, vocabulary)
+
+
+def read_corpus(name: str, other_names: Sequence[str] = ()) -> list[str]:
+    """The passages of a corpus or a file. The message for an unknown name offers `other_names` too."""
+    if name in _CORPORA:
+        return _CORPORA[name]()
+    path = Path(name).expanduser()
+    if not path.is_file():
+        known = [*other_names, *_CORPORA]
+        raise UlibError(f"{unknown('dataset', name, known)} Or give the path of a text file.")
+    return [str(text).strip() for text in read_texts(path, name) if text.answer.strip()]
 
 
 def _pydoc() -> list[str]:
@@ -94,13 +105,6 @@ def _wikitext(files: list[str]) -> list[str]:
         source = Source(f"wikitext/{remote}", f"{_WIKITEXT_COPY}/{remote}", _WIKITEXT[file])
         lines += fetch(source, read, "a Parquet file with a column of text")
     return [line for line in lines if line and not line.startswith("=")]  # a heading is not a passage
-
-
-def _from_file(name: str) -> list[str]:
-    path = Path(name).expanduser()
-    if not path.is_file():
-        raise UlibError(f"{unknown('dataset', name, _CORPORA)} Or give the path of a text file.")
-    return [str(text).strip() for text in read_texts(path, name) if text.answer.strip()]
 
 
 def _commonest_words(texts: list[str]) -> tuple[Callable[[str], list[int]], tuple[str, ...]]:
