@@ -25,9 +25,14 @@ def test_sentences_are_counted():
     assert sentences("Grimes et al. (2024) give 0.5. Is it so? ℓ1-sparse has 0.7 [0.6, 0.8].") == 3
 
 
-def test_every_run_but_the_rankings_is_of_todays_notebook():
-    """The ranking's stored run used mislabelled canaries, and its page warns that a rerun may differ."""
-    assert [run.chapter.name for run in RUNS if run.warning] == ["method_ranking"]
+def test_every_run_but_the_listed_ones_is_of_todays_notebook():
+    """Their pages warn that a rerun may differ.
+
+    The ranking's stored run used mislabelled canaries. The RULI games on CIFAR ran the same experiments as
+    today's notebook, with its earlier figures and words.
+    """
+    outdated = {"method_ranking", "ruli_games_cifar10", "ruli_games_cifar100"}
+    assert {run.chapter.name for run in RUNS if run.warning} == outdated
 
 
 def test_new_words_keep_a_stored_run_and_new_code_outdates_it():
