@@ -75,11 +75,16 @@ def test_the_released_format_has_claims_without_marks():
     assert claim.marks == ()
 
 
-@pytest.mark.parametrize("study", ["ruli_games", "ruli_text"])
-def test_one_claim_has_one_rule_in_both_ruli_chapters(study):
+def test_one_claim_has_one_rule_in_both_ruli_chapters():
     root = Path(__file__).parents[2]
-    notebook = json.loads((root / "notebooks" / f"{study}.ipynb").read_text("utf-8"))
-    code = "".join(line for cell in notebook["cells"] for line in cell["source"])
-    code += "".join(ledger.read_text("utf-8") for ledger in root.glob(f"ulib/studies/ledgers/{study}.py"))
-    for part in ('"ruli_efficacy", "retrain_gap"', "least(", 'need="witness"'):
-        assert part in code
+
+    def rule(study, chapter, claim_id):
+        notebook = json.loads((root / "notebooks" / f"{study}.ipynb").read_text("utf-8"))
+        code = "".join(line for cell in notebook["cells"] for line in cell["source"])
+        code += (root / "ulib/studies/ledgers" / f"{study}.py").read_text("utf-8")
+        assert all(part in code for part in ('"ruli_efficacy", "retrain_gap"', "least(", 'need="witness"'))
+        [claim] = [one for one in Report.load(root / "book/edition" / chapter).claims if one.id == claim_id]
+        return claim.rule
+
+    on_images = rule("ruli_games", "ruli_games_tiny_imagenet", "ruli_resilience")
+    assert on_images == rule("ruli_text", "ruli_text", "ruli_text_efficacy")

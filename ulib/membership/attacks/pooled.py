@@ -126,7 +126,7 @@ class Pool:
         run = int(z.argmax())
         auc = 0.5 + abs(excess[run]) / max(pairs[run], 1)
         half = Z * np.sqrt(variance[run]) / max(pairs[run], 1)
-        return Estimate(auc, auc - half, auc + half), 2 * len(z) * stats.norm.sf(z[run])
+        return Estimate(auc, auc - half, auc + half).within(0, 1), 2 * len(z) * stats.norm.sf(z[run])
 
     @cached_property
     def p_value(self) -> float:
