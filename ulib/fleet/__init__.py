@@ -13,6 +13,7 @@ from ulib.fleet.models.vision import model_factory
 from ulib.fleet.muon import MuonRecipe
 from ulib.fleet.readings import Readings
 from ulib.fleet.seeds import derive_seed
+from ulib.fleet.text.encoding import Encoder, token_dataset
 from ulib.fleet.text.training import TextRecipe
 from ulib.fleet.training import Recipe
 
@@ -20,6 +21,7 @@ __all__ = [
     "Backbone",
     "Compute",
     "Context",
+    "Encoder",
     "Episodes",
     "Fleet",
     "LanguageModel",
@@ -37,5 +39,6 @@ __all__ = [
     "driving_policy",
     "model_factory",
     "read_span",
+    "token_dataset",
     "weights_by_epoch",
 ]

@@ -6,6 +6,7 @@ from ulib.membership.attacks.games import play
 from ulib.membership.attacks.logistic import logistic_accuracy
 from ulib.membership.attacks.offline import offline_lira
 from ulib.membership.attacks.update_leak import UpdateLeak, update_leakage
+from ulib.membership.attacks.words import bag_of_words
 from ulib.membership.canaries.planted import Canaries, plant
 from ulib.membership.canaries.verification import verify
 from ulib.membership.design.experiment import Experiment, Outcome
@@ -44,6 +45,7 @@ __all__ = [
     "attack",
     "audit",
     "audit_model",
+    "bag_of_words",
     "decide",
     "difficulty",
     "forget_in_rounds",

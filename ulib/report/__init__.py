@@ -2,7 +2,7 @@
 
 from ulib.report.claims import Claim, Claims, claims_table, judge
 from ulib.report.contents import Picture
-from ulib.report.display import color, label, listed, say, show, use_style, wide_table
+from ulib.report.display import BLUE, GREY, INK, RED, color, label, listed, say, show, use_style, wide_table
 from ulib.report.intervals import Estimate, least, mean_interval, mean_table
 from ulib.report.planning import Band, Work, check_ranges, needed_to_settle, plan
 from ulib.report.plots import plot_intervals
@@ -13,6 +13,10 @@ from ulib.report.subject import subject_of
 from ulib.report.verdict import Rule, verdict_of
 
 __all__ = [
+    "BLUE",
+    "GREY",
+    "INK",
+    "RED",
     "Band",
     "Claim",
     "Claims",

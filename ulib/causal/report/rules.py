@@ -42,6 +42,7 @@ def _path_rules(result: FuzzResult) -> Iterator[Rule]:
             remedy = _repair(result, effect)
         elif effect.verdict == INCONCLUSIVE:
             reason, remedy = forecasts.for_effect(result, effect)
+        stays = "move no more than the references'" if result.over_references else "stay the same"
         yield Rule(
             effect.title,
             f"an effect of at most {result.tolerance:g}",
@@ -49,7 +50,7 @@ def _path_rules(result: FuzzResult) -> Iterator[Rule]:
             _OUTCOMES[effect.verdict],
             reason,
             accuses=True,
-            asks=f"Does the score stay the same when {result.target} changes {effect.way}?",
+            asks=f"Does the score {stays} when {result.target} changes {effect.way}?",
             remedy=remedy,
             estimate=effect.size,
         )
