@@ -30,6 +30,20 @@ def test_only_the_references_are_stored_when_rows_are_named(empty_cache, request
     )
 
 
+def test_the_model_to_tune_on_never_sees_named_rows_and_so_is_stored(empty_cache):
+    trained_on = []
+
+    def spy(model, retain, forget, validation, size=1):
+        trained_on.append(set((retain + forget).rows.flatten().tolist()))
+
+    options = {"forget": range(40), "search": {"size": [1]}, "trials": 1, "stop_early": False, "epochs": 1}
+    ulib.audit(network, (X, Y), spy, trainings=6, **options)
+    in_tuning, in_the_audit = trained_on[:2]
+    assert in_tuning.isdisjoint(range(40)) and not in_the_audit.isdisjoint(range(40))
+    models = [entry for entry in Store().entries() if entry.what.startswith("Models")]
+    assert len(models) == 4  # the audit's two references, and both models of the tuning
+
+
 @pytest.mark.parametrize("factory", [network, DecisionTreeClassifier])
 def test_the_full_audit_of_named_rows_stores_only_the_twin(empty_cache, factory):
     ulib.audit(factory, (X, Y), "retrain", forget=range(40), shadows=4)

@@ -46,8 +46,10 @@ class Observations:
         self._few = design.name == FEW_TRAININGS
         self._thorough = thorough
         split = design.split
+        # Tuning names rows of its own, which nobody asked to delete. It never trains on the user's.
+        private = split.named if thorough else split.named[:0]
         self.fleet = design.task.fleet(
-            design.training_rows, split.validation, compute, stack=not self._few, private=split.named
+            design.training_rows, split.validation, compute, stack=not self._few, private=private
         )
         self._targets = design.schedule.targets[design.scored]
         retained = design.schedule.background[0, : 0 if design.task.signal == "log_prob" else _RETAINED_ROWS]
