@@ -28,10 +28,9 @@ def test_sentences_are_counted():
 def test_every_run_but_the_listed_ones_is_of_todays_notebook():
     """Their pages warn that a rerun may differ.
 
-    The ranking's stored run used mislabelled canaries. The RULI games on CIFAR ran the same experiments as
-    today's notebook, with its earlier figures and words.
+    The RULI games on CIFAR ran the same experiments as today's notebook, with its earlier figures and words.
     """
-    outdated = {"method_ranking", "ruli_games_cifar10", "ruli_games_cifar100"}
+    outdated = {"ruli_games_cifar10", "ruli_games_cifar100"}
     assert {run.chapter.name for run in RUNS if run.warning} == outdated
 
 

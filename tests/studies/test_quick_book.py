@@ -26,7 +26,7 @@ def test_the_quick_book_builds_offline_and_clean(ulib, empty_cache, monkeypatch)
         report, notebook = Report.load(run), catalog.read_notebook(run / f"{study}.ipynb")
         claims += [claim.id for claim in report.claims]
         assert len(report.table) and "seed" in report.parameters, study
-        assert (run / f"{study}.ipynb").stat().st_size < 700_000, study
+        assert (run / f"{study}.ipynb").stat().st_size < 2 * 700_000, study  # each figure as PNG and as SVG
         outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
         assert [output.text for output in outputs if output.get("name") == "stderr"] == [], study
         assert str(empty_cache) not in str(outputs) and str(catalog.ROOT) not in str(outputs), study
