@@ -93,15 +93,17 @@ def fooling_claim(claims: Claims, usual: Mapping[str, Estimates], ours: Mapping[
 
 def rounds_claim(claims: Claims, at_once: Estimate, in_rounds: Estimate, rounds: int) -> Claim:
     """Both estimates are of the trace that Finetune leaves on canaries."""
+    rise = difference(in_rounds, at_once)
+    in_points = Estimate(100 * rise.value, 100 * rise.low, 100 * rise.high)
     return claims.add(
         "rounds_wear",
         "on small models",
         "Finetune forgets less when the deletions come one after another, on an accurate model too.",
         "The trace remaining on canaries is more than 10 points higher after many requests than after one.",
-        {"finetune": difference(in_rounds, at_once)},
+        {"finetune": rise},
         above=0.1,
         ours=f"{at_once:.0%} of the trace remains if the targets go in one request, and {in_rounds:.0%} if "
-        f"they are split over {rounds}",
+        f"they are split over {rounds}. The difference is {in_points:+.0f} points",
         figure="rounds",
         fairness="The same models forgot the same examples both times, so only the number of requests "
         "differed. Each request is smaller than in the benchmarks.",
