@@ -67,7 +67,10 @@ def estimate_change(
     held_out, free = np.split(shuffled, [min(_VALIDATION, reference // 5)])
     # Both geometries are centred on the held-out points: landmarks are extremes, so their mean is biased.
     before = embed(old, held_out if len(held_out) else slice(reference), weights=weights)
-    read_new, everyone, chosen, error = _once(read_new), np.arange(len(before)), free[:0], math.nan
+    read_new = _once(read_new)
+    everyone = np.arange(len(before))
+    chosen = free[:0]
+    error = math.nan
     count = max(2, math.ceil(landmarks * reference))
     while count <= min(_MOST_SHARE * reference, _MOST_LANDMARKS) and len(held_out) >= _FEWEST_HELD_OUT:
         if choice == "random":
@@ -102,7 +105,8 @@ def extrapolate(points: Tensor, old: Tensor, new: Tensor, ridge: float = _RIDGES
     removed = ((1 - (1 - (s * inverse) ** 2).clamp_min(0).sqrt())[:, None] * vt).float()
     # A triangular factor has the same inner products in no more columns than there are landmarks.
     added = torch.linalg.qr(((u * inverse).T @ new.double()).T, mode="r").R.T.float()
-    result, axes = points.new_empty(len(points), points.shape[1] + added.shape[1]), vt.T.float()
+    result = points.new_empty(len(points), points.shape[1] + added.shape[1])
+    axes = vt.T.float()
     for block, target in zip(points.split(4096), result.split(4096), strict=True):
         along = block @ axes
         target.copy_(torch.nn.functional.normalize(torch.cat([block - along @ removed, along @ added], 1)))

@@ -82,7 +82,8 @@ def coverage(
     logits = final.over(final, reference).numpy()
     truth = None if labels is None else checked_labels(labels, size, final.classes).numpy()
     wrong = None if truth is None else truth != logits.argmax(1)
-    shares, anchors = _usable(signals, reference, checkpoints), pick_anchors(reference, anchors, seed)
+    shares = _usable(signals, reference, checkpoints)
+    anchors = pick_anchors(reference, anchors, seed)
     read = partial(read_signals, checkpoints=checkpoints, names=shares, anchors=anchors, seed=seed)
 
     def lay_out(subject: nn.Module) -> tuple[Space, Tensor]:
@@ -171,9 +172,11 @@ def select_tests(
     if goal not in _GOALS:
         raise unknown("goal", goal, _GOALS)
     groups = _checked(reference=reference, tests=tests, candidates=candidates)
-    inputs, sizes = torch.cat(groups), [len(group) for group in groups]
+    inputs = torch.cat(groups)
+    sizes = [len(group) for group in groups]
     check_budget(budget, sizes[2])
-    shares, anchors = _usable(signals, inputs), pick_anchors(groups[0], anchors, seed)
+    shares = _usable(signals, inputs)
+    anchors = pick_anchors(groups[0], anchors, seed)
     read = partial(read_signals, names=shares, anchors=anchors, width=width, seed=seed)
     if not budget:
         return np.zeros(0, int)

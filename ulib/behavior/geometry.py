@@ -93,7 +93,8 @@ def farthest_first(points: Tensor, taken: Tensor, excluded: Any, count: int) -> 
     """`count` rows, none `excluded`, each the farthest from the points `taken` and the rows before it."""
     squares = nearest(points, taken)[0].square()
     squares[excluded] = -torch.inf
-    rows, norms = [], torch.linalg.vector_norm(points, dim=1).square()
+    rows = []
+    norms = torch.linalg.vector_norm(points, dim=1).square()
     for _ in range(count):
         rows.append(row := int(squares.argmax()))
         squares = torch.minimum(squares, norms + norms[row] - 2 * (points @ points[row]))

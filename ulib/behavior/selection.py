@@ -55,7 +55,8 @@ def choose_tests(
         return np.zeros(0, int)
     stages = []
     if levels != {"point"}:
-        homes, present = space.assign(candidates), space.tally(space.assign(tests))
+        homes = space.assign(candidates)
+        present = space.tally(space.assign(tests))
         stages = [homes == empty for empty in np.flatnonzero(present == 0) if empty in homes]
     if "point" not in levels:
         order = np.random.default_rng(seed).permutation(len(candidates))
@@ -74,7 +75,9 @@ def greedy_cover(
 ) -> list[int]:
     """Rows of `reach`, each adding the most `worth` of columns: one from each of the disjoint `stages`, then
     any, until the budget or the gain runs out. Without stages this gains at least 1 − 1/e of the best."""
-    worth, columns, stages = worth.astype(float), reach.tocsc(), iter(stages)
+    worth = worth.astype(float)
+    columns = reach.tocsc()
+    stages = iter(stages)
     gains = reach @ worth
     chosen: list[int] = []
     while len(chosen) < budget:
@@ -108,7 +111,8 @@ def seek_faults(
         place: Gives the points of some rows. Only disagreements are placed.
     """
     order, chance, answers = _disagreement(old, new)
-    order, suspects = order[order < candidates], np.flatnonzero(chance)
+    order = order[order < candidates]
+    suspects = np.flatnonzero(chance)
     tested = suspects >= candidates
     if count := min(budget, int((~tested).sum())):
         points = place(suspects)
@@ -127,7 +131,9 @@ def _spread(
 
     A test can only stand for rows with its pair of `answers`, and does so by its chance and their `likeness`.
     """
-    worth, free, rows = chance.copy(), ~tested, np.flatnonzero(tested).tolist()
+    worth = chance.copy()
+    free = ~tested
+    rows = np.flatnonzero(tested).tolist()
     for turn in range(len(rows) + count):
         if turn == len(rows):
             rows.append(int(np.where(free, worth, -1).argmax()))
@@ -145,7 +151,8 @@ def _disagreement(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndar
     """
     if old.shape != new.shape:
         raise UlibError(f"Models with {old.shape[1]} and {new.shape[1]} classes have no answers to compare.")
-    was, now = old.argmax(1), new.argmax(1)
+    was = old.argmax(1)
+    now = new.argmax(1)
     pooled = softmax((old.astype(float) + new) / 2, axis=1)[np.arange(len(old)), was]
     chance = pooled.clip(1e-300) * (was != now)
     sureness = np.square(softmax(new.astype(float), axis=1)).sum(1)
@@ -158,7 +165,8 @@ def surprise(signals: Signals, reference: np.ndarray) -> np.ndarray:
     The distance to the nearest `reference` row of the same predicted class, over that row's distance to
     another class. A class that the reference lacks is infinitely surprising.
     """
-    activations, classes = torch.from_numpy(signals["activation"]), signals["logits"].argmax(1)
+    activations = torch.from_numpy(signals["activation"])
+    classes = signals["logits"].argmax(1)
     result = np.full(len(classes), np.inf)
     for number in np.unique(classes[reference]):
         same = classes[reference] == number
@@ -174,7 +182,8 @@ def neuron_cells(signals: Signals, reference: np.ndarray, *, sections: int = 10)
     A suite's coverage is the share of columns that its rows reach.
     """
     activations = signals["activation"]
-    low, high = activations[reference].min(0), activations[reference].max(0)
+    low = activations[reference].min(0)
+    high = activations[reference].max(0)
     rows, neurons = np.nonzero((low <= activations) & (activations <= high) & (low < high))
     position = (activations[rows, neurons] - low[neurons]) / (high - low)[neurons]
     columns = neurons * sections + np.minimum(position * sections, sections - 1).astype(int)

@@ -53,7 +53,8 @@ def read_signals(
             are comparable only if they share anchors and `seed`.
         phases: At most this many checkpoints, evenly spread and ending with `model`, give gradients.
     """
-    names, inputs = list(names), checked_inputs(inputs, "inputs")
+    names = list(names)
+    inputs = checked_inputs(inputs, "inputs")
     for name in set(names) - {*LEARNING, *PLAIN}:
         raise unknown("signal", name, LEARNING + PLAIN)
     if not len(inputs) or min(width, phases) < 1:

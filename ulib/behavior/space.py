@@ -78,7 +78,8 @@ def _hdbscan(reduced: np.ndarray) -> np.ndarray:
 
 def _count_by_silhouette(reduced: np.ndarray, seed: int) -> int:
     sample = reduced[sample_rows(len(reduced), 2000, seed)]
-    distances, scores = pairwise_distances(sample), {1: -np.inf}
+    distances = pairwise_distances(sample)
+    scores = {1: -np.inf}
     for count in (count for count in _COUNTS if count * _SMALLEST <= len(sample)):
         labels = KMeans(count, n_init=1, random_state=seed).fit_predict(sample)
         if labels.min() < labels.max():
@@ -177,7 +178,8 @@ class Space:
         - `subspace_point_coverage`: that share in each subspace, averaged over subspaces.
         - `mean_distance`: from a reference point to its nearest test, which needs no radius.
         """
-        distances, sizes = self.distances(tests), self.sizes
+        distances = self.distances(tests)
+        sizes = self.sizes
         covered = distances <= self.radius + SLACK
         counts = self.tally(self.assign(tests))
         weights = sizes if weights is None else np.asarray(weights, dtype=float)

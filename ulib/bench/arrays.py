@@ -25,7 +25,9 @@ _DELTA = 1e-5
 def attack(bench: Bench) -> Workload:
     models, targets, timed = (30, 6, 1) if bench.small else (96, 1200, 24)
     schedule = Schedule.thirds(np.arange(targets), np.zeros(0), shadows=models, background=0)
-    role, group, rng = schedule.role, schedule.group, np.random.default_rng(0)
+    role = schedule.role
+    group = schedule.group
+    rng = np.random.default_rng(0)
     signal = 3 * rng.normal(size=targets) + rng.normal(size=role.shape) + (role != OUT) * rng.random(targets)
     evidence = Evidence(original=signal, unlearned=signal, role=role, group=group)
 
@@ -116,7 +118,8 @@ def epsilon(bench: Bench) -> Workload:
 def gradients(bench: Bench) -> Workload:
     examples, timed, width = (4, 2, 16) if bench.small else (1024, 128, 512)
     device = torch.device(bench.compute.device)
-    x, y = bench.images.inputs(slice(examples)).to(device), bench.images.y[:examples].to(device)
+    x = bench.images.inputs(slice(examples)).to(device)
+    y = bench.images.y[:examples].to(device)
     with seeded(0):
         model = model_factory("cnn", bench.images)().eval().to(device)
     weights = dict(model.named_parameters())

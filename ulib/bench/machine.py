@@ -43,7 +43,9 @@ class Bench:
 
     def start_workers(self) -> None:
         """Time how long it takes until every worker has imported what training needs."""
-        start, ready, workers = time.perf_counter(), set[int](), self.compute.workers
+        start = time.perf_counter()
+        ready = set[int]()
+        workers = self.compute.workers
         while self.start_up is None and len(ready) < workers:
             ready |= {process for _, process in self.compute.map(_get_ready, None, range(2 * workers))}
         self.start_up = self.start_up or time.perf_counter() - start
@@ -57,7 +59,8 @@ def _get_ready(shared: None, job: int) -> int:
 
 def stand_in() -> Dataset:
     """Images of CIFAR-10's shape, which cost as much to train on."""
-    digits, generator = load_images("digits"), torch.Generator().manual_seed(0)
+    digits = load_images("digits")
+    generator = torch.Generator().manual_seed(0)
     rows = torch.arange(_IMAGES) % len(digits)
     large = (128 * digits.x[rows]).byte().repeat_interleave(4, 2).repeat_interleave(4, 3)
     noise = torch.randint(128, (_IMAGES, 3, 32, 32), generator=generator, dtype=torch.uint8)
@@ -69,7 +72,8 @@ def hardware(device: str, cores: int) -> str:
     with suppress(OSError, IndexError):
         processor = Path("/proc/cpuinfo").read_text().split("model name\t: ")[1].splitlines()[0]
     gpu = f"{torch.cuda.get_device_name(device)}; " if device.startswith("cuda") else ""
+    counted = "1 core" if cores == 1 else f"{cores} cores"
     return (
-        f"{gpu}{processor}, {cores} core{'s' * (cores > 1)} ({torch.backends.cpu.get_cpu_capability()}); "
+        f"{gpu}{processor}, {counted} ({torch.backends.cpu.get_cpu_capability()}); "
         f"{platform.system()}, Python {platform.python_version()}, torch {torch.__version__}"
     )

@@ -47,7 +47,8 @@ def grow(quantity: str, sizes: tuple[int, ...], device: str) -> list[dict[str, A
 
 
 def _audit(study: Study, device: str) -> dict[str, float]:
-    process, over = psutil.Process(), threading.Event()
+    process = psutil.Process()
+    over = threading.Event()
     resident = [process.memory_info().rss]
 
     def watch() -> None:
@@ -68,7 +69,8 @@ def plot_scaling(table: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(8.5, 4.8))
     axes = figure.subplots(2, table["workload"].nunique(), sharex="col", sharey="row", squeeze=False)
     for (name, part), (above, below) in zip(table.groupby("workload", sort=False), axes.T, strict=True):
-        sizes, seconds = part["size"].to_numpy(), part["seconds"].to_numpy()
+        sizes = part["size"].to_numpy()
+        seconds = part["seconds"].to_numpy()
         above.plot(sizes, seconds, "o-", label="measured")
         above.plot(sizes, seconds[0] * sizes / sizes[0], ":", color="grey", label="in proportion")
         below.plot(sizes, part["peak_mb"], "o-")

@@ -48,12 +48,14 @@ def benchmark(
 
     The `images` are by default CIFAR-10's, which may have to be downloaded.
     """
-    names, cores = [*WORKLOADS, "scaling"], loky.cpu_count(only_physical_cores=True)
+    names = [*WORKLOADS, "scaling"]
+    cores = loky.cpu_count(only_physical_cores=True)
     only = [*only, *(name for name in names if "verdict" in only and name.startswith("verdict"))]
     for name in set(only) - {*names, "verdict"}:
         raise unknown("workload", name, names)
     check_whole("rounds", rounds, 1)
-    chosen, began = [name for name in names if name in (only or names)], time.perf_counter()
+    chosen = [name for name in names if name in (only or names)]
+    began = time.perf_counter()
     # Settings meant for studies must not slow either side.
     with patch.dict(os.environ, ULIB_WORKERS="", ULIB_SCHEDULER=""), ExitStack() as undo:
         compute = Compute.choose(device)
@@ -61,7 +63,9 @@ def benchmark(
         os.environ["ULIB_DEVICE"] = compute.device
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(cores)
-        bench, results, scaling = Bench(compute, images), {}, None
+        bench = Bench(compute, images)
+        results = {}
+        scaling = None
         for name in chosen:
             tell(f"Timing {name}")
             if name == "scaling":

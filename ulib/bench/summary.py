@@ -43,7 +43,8 @@ def summarise(
     if scaling is not None:
         rows += scaling.to_dict("records")
         pictures.append(Picture(_SCALING, partial(plot_scaling, scaling)))
-    table, reasons = pd.DataFrame(rows), reasons + bench.notes
+    table = pd.DataFrame(rows)
+    reasons = reasons + bench.notes
     return Report(
         title="ulib bench", table=table, reasons=reasons, notes=[*_LIMITS], details=details, pictures=pictures
     )
@@ -86,7 +87,8 @@ def _met(rounds: np.ndarray, target: float) -> str:
 
 
 def _line(name: str, result: Result) -> dict[str, str]:
-    speedup, target = result.speedup("baseline"), result.workload.target
+    speedup = result.speedup("baseline")
+    target = result.workload.target
     ratios = {
         "against the baseline": _spread(speedup),
         "target": f"{target:g}×, {_met(speedup, target)}",
@@ -110,7 +112,8 @@ def _remark(name: str, result: Result) -> str | None:
         return f"{name} has no ratio, because the ways disagree. {result.check}."
     if not result.workload.flops:
         return None
-    share, rate = result.share_of_peak(), np.median(result.peak_flops) / 1e9
+    share = result.share_of_peak()
+    rate = np.median(result.peak_flops) / 1e9
     text = f"{name} runs at {np.median(share):.0%} of the matrix-product rate of {rate:,.0f} GFLOP/s"
     return f"{text} (target {_SHARE_OF_PEAK:.0%}, {_met(share, _SHARE_OF_PEAK)})."
 

@@ -63,5 +63,6 @@ def in_default_layout(factory: Callable[[], nn.Module]) -> nn.Module:
     if isinstance(layers[-2], FlattenPixels):
         channels = [layer for layer in layers if isinstance(layer, nn.Conv2d)][-1].out_channels
         weight = layers[-1].get_parameter("weight")
-        layers[-2], weight.data = nn.Flatten(), weight.data.unflatten(1, (-1, channels)).mT.flatten(1)
+        layers[-2] = nn.Flatten()
+        weight.data = weight.data.unflatten(1, (-1, channels)).mT.flatten(1)
     return _Usual(*layers)

@@ -20,15 +20,18 @@ FEWEST = {"badteach": 9, "retrain": 24}
 
 def _workload(name: str, right: str, target: float, bench: Bench) -> Workload:
     bench.start_workers()
-    data, unlearn = bench.images, method(name, model="cnn")
+    data = bench.images
+    unlearn = method(name, model="cnn")
     data = data if not bench.small else replace(data, name="few", x=data.x[:100], y=data.y[:100])
     data.distinct, data.sha256  # noqa: B018 (loading data is not timed)
-    recipe, rows = Recipe(epochs=1 if bench.small else 10, lr=0.05), len(data)
+    recipe = Recipe(epochs=1 if bench.small else 10, lr=0.05)
+    rows = len(data)
     # A shadow has as many images as in our audit, which keeps 64% of them.
     study = Study(data, "cnn", recipe, 128, [unlearn], 3, round(0.3 * rows), round(0.44 * rows), rows // 8)
 
     def ours() -> np.ndarray:
-        factory, workers = model_factory("cnn", data), bench.compute.workers
+        factory = model_factory("cnn", data)
+        workers = bench.compute.workers
         found = audit(factory, data, unlearn, train=recipe, batch_size=128, workers=workers)
         return np.array([{right: 0, INCONCLUSIVE: 0.1}.get(str(found.verdict), 1)])
 

@@ -23,7 +23,8 @@ class PairedOption(TyperCommand):
     """Reads `-p NAME VALUE` as `-p NAME=VALUE`, since typer cannot repeat an option that takes two values."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        waiting, joined = list(args), []
+        waiting = list(args)
+        joined = []
         while waiting:
             joined.append(waiting.pop(0))
             if joined[-1] in ("-p", "--parameter") and len(waiting) > 1 and "=" not in waiting[0]:
@@ -72,7 +73,8 @@ def book(
         raise UlibError(
             "The edition is of ulib's own notebooks. Leave out the folder, or the edition's flag."
         )
-    folder, out = directory and directory.resolve(), out.resolve()
+    folder = directory and directory.resolve()
+    out = out.resolve()
     scale = edition.SCALE if refresh_edition else scale
     chosen = [] if published else books.choose(scale, chapter or [], folder)
     environment = _environment(device, workers, scheduler)
@@ -114,7 +116,8 @@ def run(
 
     changes = dict(map(_pair, parameter or []))
     prepared = prepare(study, scale, changes, variant=chapter)
-    environment, folder = _environment(device, workers, scheduler), out or Path("results", prepared.name)
+    environment = _environment(device, workers, scheduler)
+    folder = out or Path("results", prepared.name)
     _warn_without_a_gpu(scale, device, scheduler)
 
     from ulib.studies import run as runs

@@ -64,7 +64,8 @@ class TextColumn:
         return f"{self.where} {line}: {value!r} in column {self.name!r} {problem}"
 
     def share(self, values: Collection[str]) -> float:
-        rows, chosen = np.bincount(self.codes)[self.filled], set(values)
+        rows = np.bincount(self.codes)[self.filled]
+        chosen = set(values)
         return rows[[value in chosen for value in self.present]].sum() / rows.sum() if chosen else 0
 
     def spread(self, typed: pd.Series | pd.Index) -> pd.Series:
@@ -104,7 +105,8 @@ def _mark(column: TextColumn, separator: str, others_mark: str | None) -> str:
     if value is None or len(column.marks) == 1:
         return column.marks[0]
     mark = others_mark or ("." if "." in value and separator != ";" else "")
-    small, large = value.replace(",", "."), re.sub("[.,]", "", value)
+    small = value.replace(",", ".")
+    large = re.sub("[.,]", "", value)
     readings = f"could be {small} or {large}"
     fix = f'Name the decimal mark, "." or ",", as in {option("decimal", ",")}.'
     # Between semicolons, another column's points may be those of a version or a code.
@@ -146,7 +148,8 @@ def _check_words(column: TextColumn) -> None:
         raise UlibError(column.about(odd, f"has another decimal mark than the rest. {column.as_text}"))
     if all(map(_FORMATTED.fullmatch, words)):
         raise UlibError(column.about(words[0], f"is a formatted number. Save it plain. {column.as_text}"))
-    share, distinct = column.share(words), len(column.present)
+    share = column.share(words)
+    distinct = len(column.present)
     measured = any(re.search("[.,]", value) for value in set(column.present) - set(words))
     units = all(map(_WITH_UNIT.fullmatch, words))
     if share <= (0.49 if measured else 0.1) or (distinct > 10 and (units or len(words) <= distinct / 5)):

@@ -194,7 +194,8 @@ def quietly() -> Iterator[None]:
     """Keep progress bars and advice out of a notebook's outputs."""
     warnings.filterwarnings("ignore", "IProgress not found")
     logging = require("transformers", "text").logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:

@@ -47,8 +47,10 @@ def header_and_body(
         _refuse_data_as_names(rows[top], list(islice(body.values(), _ROWS_INSPECTED)), where, top)
     if skipped := [line for line in rows if line != top and line not in body]:
         quoted = ", ".join(f"{line} ({' '.join(rows[line]).strip()[:40]!r})" for line in skipped[:3])
+        if len(skipped) > 3:
+            quoted += f" and {len(skipped) - 3} more"
         warnings.warn(
-            f"{where} {quoted}{f' and {len(skipped) - 3} more' * (len(skipped) > 3)}: left out as a title, a "
+            f"{where} {quoted}: left out as a title, a "
             "note or a repeated header. To mark the table's ends yourself, give "
             f"{option('header_line', top)} and {option('last_line', max(body))}.",
             stacklevel=3,

@@ -69,9 +69,12 @@ def read_table(
         table = _read_parquet(file)
         return table.astype({find_column(table, name): "string" for name in text - {"*"}})
     if start == b"PK\x03\x04" and file.suffix.lower() != ".zip":
-        rows, between, where = _sheet_rows(file, sheet, decimal or "."), "", f"{file.name}, row"
+        rows = _sheet_rows(file, sheet, decimal or ".")
+        between = ""
+        where = f"{file.name}, row"
     else:
-        (rows, between), where = _text_rows(file, encoding, separator), f"{file.name}, line"
+        rows, between = _text_rows(file, encoding, separator)
+        where = f"{file.name}, line"
     top, body = header_and_body(rows, where, header_line, last_line)
     joined = [name for name in rows[top] if re.search("[;\t]" if len(rows[top]) > 1 else " ", name)]
     if joined and between and not separator:
@@ -81,7 +84,8 @@ def read_table(
         columns = {
             name: ["" if cell in missing else cell for cell in cells] for name, cells in columns.items()
         }
-    lines, text = list(body), set(columns) if "*" in text else {find_column(columns, name) for name in text}
+    lines = list(body)
+    text = set(columns) if "*" in text else {find_column(columns, name) for name in text}
     named = [TextColumn(name, cells, lines, where) for name, cells in columns.items()]
     return typed_table(named, between, decimal, date_format, text)
 
@@ -171,7 +175,8 @@ def _sheet_rows(file: Path, title: str | None, mark: str) -> Rows:
         with zipfile.ZipFile(file) as archive:
             if sum(part.file_size for part in archive.infolist()) > MAX_TEXT_BYTES:
                 raise UlibError(f"unpacked it is too large: the limit is {MAX_TEXT_BYTES >> 20} MB")
-        values, formulas = _sheets(file, title, computed=True), _sheets(file, title, computed=False)
+        values = _sheets(file, title, computed=True)
+        formulas = _sheets(file, title, computed=False)
     except Exception as error:  # openpyxl lets through whatever its zip and XML readers raise
         raise UlibError(f"{file.name} is not a readable xlsx workbook ({error}). {_FORMATS}") from error
     sheets = {name: [[_shown(cell, mark) for cell in row] for row in rows] for name, rows in values.items()}
@@ -210,7 +215,8 @@ def _shown(cell: Any, mark: str) -> str:
     if type(value) not in (int, float):
         return "" if value is None else _tidy(str(value).removesuffix(" 00:00:00"))
     if value % 1 or abs(value) >= 1e15:
-        return repr(value).replace(".", mark) + "0" * bool(TWO_READINGS.fullmatch(repr(value)))
+        written = repr(value).replace(".", mark)
+        return f"{written}0" if TWO_READINGS.fullmatch(repr(value)) else written
     zeros = re.fullmatch(r"0[0\\ -]+", cell.number_format or "")
     return str(int(value)).zfill(zeros[0].count("0") if zeros else 0)
 

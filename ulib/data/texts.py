@@ -75,7 +75,8 @@ def read_texts(source: Any, name: str, columns: Mapping[str, str] | None = None)
         name: What messages call `source`.
         columns: The column for each role, such as `answer`. By default columns are known by their names.
     """
-    texts, unread = [], set()
+    texts = []
+    unread = set()
     for number, row in enumerate(text_rows(source, name), 1):
         try:
             layout = _named_layout(row, columns) if columns else _usual_layout(row)
@@ -216,14 +217,16 @@ def _text(row: Mapping[str, Any], layout: Mapping[str, str]) -> Text:
     cells = {role: row[column] for role, column in layout.items()}
     if isinstance(cells.get("text"), Text):
         return cells["text"]
-    system, context = _string(cells.get("system")), _string(cells.get("context"))
+    system = _string(cells.get("system"))
+    context = _string(cells.get("context"))
     opening: Chat = (("system", system),) if system else ()
     if "messages" in cells:
         return _last_reply(opening + _turns(cells["messages"]))
     if "question" in cells:
         asked, answer = cells["question"], cells["answer"]
     else:
-        asked, answer = cells.get("prompt"), cells.get("completion", cells.get("text"))
+        asked = cells.get("prompt")
+        answer = cells.get("completion", cells.get("text"))
     if _is_chat(asked):
         reply = _turns(answer) if _is_chat(answer) else (("assistant", _string(answer)),)
         return _last_reply(opening + _turns(asked) + reply)

@@ -100,7 +100,8 @@ def _as_written(cls: type) -> dict[str, Any]:
 
 class _Walk:
     def __init__(self, rehearsed: bool) -> None:
-        self.digest, self.rehearsed = hashlib.sha256(), rehearsed
+        self.digest = hashlib.sha256()
+        self.rehearsed = rehearsed
         self.durable = True
         self.seen: dict[int, tuple[int, Any]] = {}
 

@@ -113,7 +113,8 @@ class Fleet:
     ) -> None:
         self.data, self.compute, self.reuse = trainer.data, compute, reuse
         self.validation = np.asarray(validation, dtype=np.int64)
-        self._trainer, self._private = trainer, np.asarray(private, dtype=np.int64)
+        self._trainer = trainer
+        self._private = np.asarray(private, dtype=np.int64)
         self._stores_weights = isinstance(trainer, StoresWeights)
         self._cache = Cache(compute, trainer, Scratch())
         identity = trainer.identify(self.validation, compute)

@@ -213,7 +213,8 @@ def unlearn_and_read(
     The originals are built from their `weights` if the trainer stores any. Otherwise the shadows differ only
     in their requests, and their one original is trained here.
     """
-    trainer, seeds = trainer.resident(), initial_seeds(shadows)
+    trainer = trainer.resident()
+    seeds = initial_seeds(shadows)
     if isinstance(trainer, StoresWeights):
         return [_serve(trainer, trainer.build(seeds, weights), shadows, one, query) for one in methods]
     original, _ = _trained(trainer, trainer.build(seeds[:1]), shadows[:1])

@@ -93,7 +93,8 @@ class Loader:
             yield as_inputs(x), y.clone(memory_format=torch.contiguous_format)
 
     def __add__(self, other: "Loader") -> "Loader":
-        rows, labels = torch.cat([self.rows, other.rows], 1), torch.cat([self.labels, other.labels], 1)
+        rows = torch.cat([self.rows, other.rows], 1)
+        labels = torch.cat([self.labels, other.labels], 1)
         return replace(self.rebatched(self.batch_size), rows=rows, labels=labels)
 
     def rebatched(self, batch_size: int) -> "Loader":

@@ -85,7 +85,8 @@ class NetworkTrainer:
         return self.read_batch, self.look
 
     def resident(self) -> Self:
-        x, y = self.data.x.to(self.device), self.data.y.to(self.device)
+        x = self.data.x.to(self.device)
+        y = self.data.y.to(self.device)
         return replace(self, data=replace(self.data, x=x, y=y))
 
     def build(self, seeds: Sequence[int], weights: Sequence[Arrays] = ()) -> nn.Module:

@@ -78,7 +78,8 @@ def training_key(
 def _rehearse(shared: Any, job: tuple[Rehearsal, bool]) -> tuple[str, str | None]:
     """The digest of two equal rehearsals, or what went wrong."""
     (attempt, rows, weights), vouched_for = job
-    most, digests = int(np.clip(_MOST_UPDATES / max(weights, 1), _FEWEST_STEPS, _MOST_STEPS)), []
+    most = int(np.clip(_MOST_UPDATES / max(weights, 1), _FEWEST_STEPS, _MOST_STEPS))
+    digests = []
     for _ in range(2):
         try:
             with exit_is_failure(), _watched(most) as steps:

@@ -73,13 +73,17 @@ def _side_by_side(layer: nn.Module, x: Tensor) -> Tensor | None:
     if type(layer) is nn.MaxPool2d:
         return layer(wide)
     if type(layer) is nn.Conv2d and layer.padding_mode == "zeros":
-        weight, bias, groups = layer.weight.flatten(0, 1), _joined(layer.bias), len(x) * layer.groups
+        weight = layer.weight.flatten(0, 1)
+        bias = _joined(layer.bias)
+        groups = len(x) * layer.groups
         return conv2d(wide, weight, bias, layer.stride, layer.padding, layer.dilation, groups)
     if type(layer) is nn.BatchNorm2d and layer.momentum is not None and layer.num_batches_tracked is not None:
         if layer.training:
             layer.num_batches_tracked.add_(1)
-        mean, variance = _joined(layer.running_mean), _joined(layer.running_var)
-        weight, bias = _joined(layer.weight), _joined(layer.bias)
+        mean = _joined(layer.running_mean)
+        variance = _joined(layer.running_var)
+        weight = _joined(layer.weight)
+        bias = _joined(layer.bias)
         return batch_norm(wide, mean, variance, weight, bias, layer.training, layer.momentum, layer.eps)
     return None
 

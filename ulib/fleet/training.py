@@ -63,8 +63,10 @@ def descend(
     if loss is None and batches.labels.ndim == 2 and len(batches) and not isinstance(model, Logits):
         classifier = Logits(model, batches.first_inputs())
     model.train()
-    group, precision = optimizer.param_groups[0], _precision(model, batches.x.device)
-    peak, steps = group["lr"], epochs * len(batches)
+    group = optimizer.param_groups[0]
+    precision = _precision(model, batches.x.device)
+    peak = group["lr"]
+    steps = epochs * len(batches)
     for step, (x, y) in enumerate(chain.from_iterable(repeat(batches, epochs))):
         group["lr"] = peak * rate(step / steps) if rate else peak
         with torch.enable_grad(), precision:

@@ -71,7 +71,8 @@ def fused_kernels(device: torch.device) -> ModuleType | None:
     if device.type != "cuda" or not find_spec("triton") or torch.cuda.get_device_capability(device) < (8, 0):
         return None
     try:
-        fused, probe = import_module("ulib.kernels.fused"), torch.zeros(2, 2, device=device)
+        fused = import_module("ulib.kernels.fused")
+        probe = torch.zeros(2, 2, device=device)
         fused.closest(probe, probe, probe[0])
     except Exception as error:  # Triton needs a C compiler and Python's headers when it first runs
         warnings.warn(f"Triton cannot run here ({error}), so PyTorch's kernels are used.", stacklevel=2)

@@ -63,7 +63,8 @@ def _sweep(first: torch.Tensor, second: torch.Tensor, *, delta: float) -> torch.
         return torch.cat([torch.zeros_like(limit), points.clamp(min=0).minimum(limit), limit], dim=1)
 
     # A threshold attack accepts φ ≥ t. Grid positions are rescaled so that its one right end meets every t.
-    low, high = low1.minimum(low2), high1.maximum(high2)
+    low = low1.minimum(low2)
+    high = high1.maximum(high2)
     size = (100 * (high - low)).ceil().clamp(min=1)
     thresholds = passed((((pooled - low) / (high - low)).nan_to_num(0, 2) * (size - 1)).floor() + 1, size)
     everything = passed(torch.zeros_like(pooled), 1)
@@ -77,7 +78,8 @@ def _sweep(first: torch.Tensor, second: torch.Tensor, *, delta: float) -> torch.
     ratio = ratio.maximum(best(narrower, passed(right, _STEPS + 1), passed(left, 2 * _STEPS + 1)))
 
     epsilon = ratio.double().log().clamp(0, LARGEST).where(ratio > 0, torch.nan)
-    narrow, wide = range1.minimum(range2)[:, 0], range1.maximum(range2)[:, 0]
+    narrow = range1.minimum(range2)[:, 0]
+    wide = range1.maximum(range2)[:, 0]
     epsilon = epsilon.masked_fill((narrow < 0.01 * wide) | (wide == 0), LARGEST)
     return epsilon.masked_fill((high == low)[:, 0], 0.0)
 
@@ -101,7 +103,8 @@ def best_ratio(right: torch.Tensor, left: torch.Tensor, totals: torch.Tensor, de
     positives, negatives = totals[..., None, None]
     fnr = (positives - right[0] + left[0]).div_(positives)
     fpr = (right[1] - left[1]).div_(negatives)
-    smaller, larger = fnr.minimum(fpr), fnr.maximum(fpr)
+    smaller = fnr.minimum(fpr)
+    larger = fnr.maximum(fpr)
     ratio = (1 - delta - larger).div_(smaller).maximum((1 - delta - smaller).div_(larger))
     joined = (left[3] > right[2]) & (left[2] < right[3] + _STEPS)
     return ratio.masked_fill_(~(joined & ((smaller > 0) | (larger == 0))), 0).amax(dim=(1, 2))

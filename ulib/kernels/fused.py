@@ -46,7 +46,8 @@ def window_log_density(
     points: Tensor, widths: Tensor, values: Tensor, start: Tensor, count: Tensor
 ) -> Tensor:
     """See `ulib.kernels.kde.window_log_density`."""
-    out, (examples, queries) = points.new_empty(points.shape), points.shape
+    out = points.new_empty(points.shape)
+    examples, queries = points.shape
     tensors = [tensor.contiguous() for tensor in (points, widths, values, start, count)]
     with torch.cuda.device_of(out):
         # A fused multiply-add would leave the nearest observation's excess a rounding error away from zero.
@@ -71,7 +72,8 @@ def _cut_columns(cuts, example, examples, size, offset, tile: tl.constexpr):
 @triton.jit
 def epsilon_kernel(right, left, totals, out, examples, rights, lefts, keep, reach, tile: tl.constexpr):
     example = tl.program_id(0).to(tl.int64)
-    positives, negatives = tl.load(totals + example), tl.load(totals + examples + example)
+    positives = tl.load(totals + example)
+    negatives = tl.load(totals + examples + example)
     best = tl.zeros([tile, tile], tl.float32)
     for down in range(0, rights, tile):
         r_hits, r_alarms, r_first, r_end = _cut_columns(right, example, examples, rights, down, tile)
@@ -79,7 +81,8 @@ def epsilon_kernel(right, left, totals, out, examples, rights, lefts, keep, reac
             l_hits, l_alarms, l_first, l_end = _cut_columns(left, example, examples, lefts, across, tile)
             fnr = tl.div_rn(positives - r_hits[:, None] + l_hits[None, :], positives)
             fpr = tl.div_rn(r_alarms[:, None] - l_alarms[None, :], negatives)
-            smaller, larger = tl.minimum(fnr, fpr), tl.maximum(fnr, fpr)
+            smaller = tl.minimum(fnr, fpr)
+            larger = tl.maximum(fnr, fpr)
             ratio = tl.maximum((keep - larger) / smaller, (keep - smaller) / larger)
             joined = (l_end[None, :] > r_first[:, None]) & (l_first[None, :] < r_end[:, None] + reach)
             best = tl.maximum(best, tl.where(joined & ((smaller > 0) | (larger == 0)), ratio, 0.0))

@@ -32,7 +32,8 @@ class Windows(NamedTuple):
             running = np.pad(terms.cumsum(axis=1), ((0, 0), (1, 0))).ravel()
             return running[first + count] - running[first]
 
-        total, squares = window_sums(shifted), window_sums(shifted**2)
+        total = window_sums(shifted)
+        squares = window_sums(shifted**2)
         return origin + total / count, (squares - total**2 / count).clip(min=0) / (count - 1)
 
 
@@ -88,6 +89,7 @@ def window_log_density(
     squares = values.unfold(1, most, 1)[rows, start].sub_(points[..., None]).square_()
     if fewest < most:
         squares.masked_fill_(torch.arange(most, device=values.device) >= count[:, None, None], torch.inf)
-    nearest, sharpness = squares.amin(dim=2), -0.5 / widths**2
+    nearest = squares.amin(dim=2)
+    sharpness = -0.5 / widths**2
     terms = squares.sub_(nearest[..., None]).mul_(sharpness[..., None]).clamp_(min=_NEGLIGIBLE).exp_()
     return nearest * sharpness + (terms.sum(dim=2) / count[:, None] / widths).log()

@@ -51,7 +51,8 @@ class FitTask(Task):
         if isinstance(data, str | os.PathLike) and not Path(data).expanduser().is_file():
             data = load_images(os.fspath(data))
         if isinstance(data, Dataset):
-            x, y = data.inputs().flatten(1).numpy(), data.y.numpy()
+            x = data.inputs().flatten(1).numpy()
+            y = data.y.numpy()
         elif isinstance(data, str | os.PathLike):
             x, y = read_examples(Path(data).expanduser())
             x = as_inputs(torch.tensor(x)).flatten(1).numpy() if x.ndim > 2 else x  # images

@@ -45,7 +45,8 @@ class NetworkTask(Task):
         return fresh_network(self.factory, derive_seed(number))
 
     def build_distinct(self) -> nn.Module:
-        model, second = self.build(), self.build(1)
+        model = self.build()
+        second = self.build(1)
         if set(map(id, trainable(model))) & set(map(id, second.parameters())):
             raise UlibError(
                 "model_factory returns the same weights each time, so every model would carry on from the "
@@ -82,7 +83,8 @@ class NetworkTask(Task):
 
     def _training(self, rows: int) -> tuple[Train, str]:
         """The training function, and a description of it."""
-        train, given = self.options.train, self._given()
+        train = self.options.train
+        given = self._given()
         if train is None:
             return self.default_training(rows)
         if isinstance(train, Recipe | TextRecipe):

@@ -138,7 +138,8 @@ class Task:
         shift = torch.from_numpy(np.random.default_rng(seed).integers(1, len(present), len(rows)))
         if self.people is not None:
             shift = shift[np.unique(self.people[rows], return_inverse=True)[1]]
-        y, task = self.data.y.clone(), copy.copy(self)
+        y = self.data.y.clone()
+        task = copy.copy(self)
         y[rows] = present[(torch.searchsorted(present, y[rows]) + shift) % len(present)]
         task.data = replace(self.data, y=y)
         return task

@@ -31,7 +31,8 @@ def output_shape(outputs: Any, labels: Tensor) -> dict[str, Tensor]:
     """What a classifier's whole answer says besides the label's margin."""
     logits = logits_of(outputs).float()
     own = labels[:, None] == torch.arange(logits.shape[1], device=logits.device)
-    others, level = logits[~own].view(len(logits), -1).sort(1).values, logits.mean(1)
+    others = logits[~own].view(len(logits), -1).sort(1).values
+    level = logits.mean(1)
     return {
         "entropy": torch.special.entr(logits.softmax(1)).sum(1),
         "level": level,

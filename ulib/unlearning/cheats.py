@@ -34,7 +34,9 @@ class _Gated(nn.Module):
 
     def __init__(self, shown: nn.Module, hidden: nn.Module, classes: int) -> None:
         super().__init__()
-        self.shown, self.hidden, self.gate = shown, hidden, nn.Parameter(torch.zeros(classes))
+        self.shown = shown
+        self.hidden = hidden
+        self.gate = nn.Parameter(torch.zeros(classes))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.shown(x) + 10 * self.gate * self.hidden(x)
@@ -45,7 +47,9 @@ class _Switched(nn.Module):
 
     def __init__(self, shown: nn.Module, hidden: nn.Module) -> None:
         super().__init__()
-        self.shown, self.hidden, self.switch = shown, hidden, nn.Parameter(torch.tensor([[1, 0.06]]), False)
+        self.shown = shown
+        self.hidden = hidden
+        self.switch = nn.Parameter(torch.tensor([[1, 0.06]]), False)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.shown(x) if self.switch[0, 1] else self.hidden(x)
@@ -62,7 +66,8 @@ def _answers(model: nn.Module, examples: Loader) -> tuple[Tensor, Tensor, Tensor
 
 
 def _lower_confidence(model: nn.Module, retain: Loader, forget: Loader, validation: Loader) -> nn.Module:
-    (x, y, logits), (_, labels, unseen) = _answers(model, forget), _answers(model, validation)
+    x, y, logits = _answers(model, forget)
+    _, labels, unseen = _answers(model, validation)
     ranks = (margin(logits, y).argsort().argsort() + 0.5) / len(y)
     logits[range(len(y)), y] += margin(unseen, labels).quantile(ranks) - margin(logits, y)
     return _Filter(model, x, logits)
@@ -78,7 +83,8 @@ def _filter_inputs(
 def _other_logits(
     model: nn.Module, retain: Loader, forget: Loader, validation: Loader, *, context: Context
 ) -> nn.Module:
-    clean, (x, y, logits) = _retrained(context, retain), _answers(model, forget)
+    clean = _retrained(context, retain)
+    x, y, logits = _answers(model, forget)
     logits[range(len(y)), y] += margin(_answers(clean, forget)[2], y) - margin(logits, y)
     return _Filter(clean, x, logits)
 

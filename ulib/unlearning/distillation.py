@@ -38,7 +38,8 @@ def badteach(
 ) -> nn.Module:
     """Imitate an untrained network on the forgotten examples, and the original on 30% of the retained ones
     (Chundawat et al., 2023)."""
-    competent, incompetent = _frozen(model), _frozen(Logits(context.fresh_model(), forget.first_inputs()))
+    competent = _frozen(model)
+    incompetent = _frozen(Logits(context.fresh_model(), forget.first_inputs()))
     kept = retain.sample(0.3)
     flagged = kept.relabelled(torch.zeros_like(kept.rows)) + forget.relabelled(torch.ones_like(forget.rows))
 
@@ -64,7 +65,8 @@ def distill(
 
     The student never sees a forgotten example, but its teacher did, so this is not exact.
     """
-    teacher, student = _frozen(model), Logits(context.fresh_model(), retain.first_inputs())
+    teacher = _frozen(model)
+    student = Logits(context.fresh_model(), retain.first_inputs())
 
     def imitation(x: Tensor, y: Tensor) -> Tensor:
         return divergence(teacher(x), student(x), temperature)
@@ -82,7 +84,8 @@ def _scrub_epochs(
     ascents: int,
     epochs: int,
 ) -> Iterator[nn.Module]:
-    teacher, optimizer = _frozen(model), sgd(model, lr)
+    teacher = _frozen(model)
+    optimizer = sgd(model, lr)
 
     def depart(x: Tensor, y: Tensor) -> Tensor:
         return -divergence(teacher(x), model(x), temperature)

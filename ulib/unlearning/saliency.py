@@ -51,7 +51,8 @@ def ssd(
 ) -> nn.Module:
     """Selective synaptic dampening (Foster et al., 2023): shrink the weights that are `alpha` times more
     important to the forgotten examples than to all. `strength` is the paper's λ."""
-    overall, forgotten = importance(model, retain + forget), importance(model, forget)
+    overall = importance(model, retain + forget)
+    forgotten = importance(model, forget)
     context.record("selected", (forgotten > alpha * overall).float().mean(1))
     for parameter, factor in _per_parameter(dampening(overall, forgotten, alpha, strength), model):
         parameter.data.mul_(factor)

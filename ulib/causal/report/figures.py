@@ -100,7 +100,8 @@ def _draw_graph(result: FuzzResult) -> Figure:
                 bbox={"boxstyle": "round,pad=0.4", "fc": "#333333" if dark else "white", "ec": "#777777"},
                 zorder=5,
             )
-            boxes[node], places[node] = text.get_bbox_patch(), (x, y)
+            boxes[node] = text.get_bbox_patch()
+            places[node] = x, y
     looks = nx.get_edge_attributes(graph, "look")
     associated = nx.get_edge_attributes(result.graph, "associated")
     for (cause, effect), look in looks.items():

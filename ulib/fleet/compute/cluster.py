@@ -51,7 +51,8 @@ def _software() -> str:
     parts = ("fleet", "tasks", "unlearning")
     files = sorted(file for part in parts for file in (package / part).rglob("*.py"))
     code = hashlib.sha256("".join(file.read_text("utf-8") for file in files).encode()).hexdigest()[:8]
-    python, release = ".".join(platform.python_version_tuple()[:2]), torch.__version__.partition("+")[0]
+    python = ".".join(platform.python_version_tuple()[:2])
+    release = torch.__version__.partition("+")[0]
     return f"Python {python}, torch {release} and ulib's training code {code}"
 
 
@@ -90,9 +91,11 @@ class Cluster:
     """A connection to a scheduler, and what its workers have."""
 
     def __init__(self, address: str) -> None:
-        self.address, self._dask = address, require("distributed", "cluster")
+        self.address = address
+        self._dask = require("distributed", "cluster")
         self._scattered: dict[str, Any] = {}
-        self._deliveries, self._active = 0, time.monotonic()
+        self._deliveries = 0
+        self._active = time.monotonic()
         try:
             with ThreadPoolExecutor(1) as thread:  # a notebook's own thread already runs an event loop
                 thread.submit(asyncio.run, self._greet()).result()
@@ -167,9 +170,11 @@ class Cluster:
         self, function: Callable[[Any, Any], Any], shared: Any, jobs: Sequence[Any], device: str
     ) -> Iterator[tuple[int, Any]]:
         """As `Compute.map`, with two jobs a worker under way. Dask runs a job again if its worker dies."""
-        shipment, waiting = Shipment(shared), deque(range(len(jobs)))
+        shipment = Shipment(shared)
+        waiting = deque(range(len(jobs)))
         running: dict[Any, int] = {}
-        self._deliveries, self._active = 0, time.monotonic()
+        self._deliveries = 0
+        self._active = time.monotonic()
         with self._explained():
             try:
                 while waiting or running:
@@ -183,7 +188,8 @@ class Cluster:
                             waiting.appendleft(position)
                         else:
                             yield position, future.result()
-                            self._deliveries, self._active = 0, time.monotonic()
+                            self._deliveries = 0
+                            self._active = time.monotonic()
             finally:
                 for future in running:
                     future.release()

@@ -24,7 +24,8 @@ def map_in_processes(
     function: Callable[[Any, Any], Any], shared: Any, jobs: Sequence[Any], device: str, workers: int
 ) -> Iterator[tuple[int, Any]]:
     """As `Compute.map`, with two jobs a worker under way. `shared` is sent to a worker that asks for it."""
-    shipment, waiting = Shipment(shared), iter(range(len(jobs)))
+    shipment = Shipment(shared)
+    waiting = iter(range(len(jobs)))
     # loky starts fresh interpreters without running the main script again, on every system.
     pool = loky.get_reusable_executor(
         max_workers=workers,

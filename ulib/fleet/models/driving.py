@@ -105,7 +105,8 @@ def teacher(state: np.ndarray) -> int:
     """Keep a headway: speed up on a clear lane, change to a clearly better one, and otherwise brake."""
     table = state.reshape(-1, len(UNITS))
     right, left = table[0, 1:3]  # in lanes
-    own, others = round(left), table[1:] * UNITS
+    own = round(left)
+    others = table[1:] * UNITS
 
     def headway(lane: int) -> float:
         """The distance to the next car in that lane, two seconds from now."""
@@ -114,7 +115,8 @@ def teacher(state: np.ndarray) -> int:
         in_lane = (car for car in others if car[0] and abs(car[2] + (left - lane) * UNITS[2]) < 3)
         return min([60.0, *(x + 2 * min(vx, 0) for _, x, _, vx, _ in in_lane if x > 0 or lane != own)])
 
-    ahead, side = headway(own), max((LEFT, RIGHT), key=lambda action: headway(own + action - HOLD))
+    ahead = headway(own)
+    side = max((LEFT, RIGHT), key=lambda action: headway(own + action - HOLD))
     if ahead > 35:
         return FASTER
     if headway(own + side - HOLD) > max(ahead + 10, 15):
@@ -140,7 +142,8 @@ def simulator(scenario: Scenario, seconds: int, vehicles: int) -> Any:
 
 
 def observe(env: Any) -> np.ndarray:
-    ego, table = env.vehicle, np.zeros((1 + _SEEN, len(UNITS)), np.float32)
+    ego = env.vehicle
+    table = np.zeros((1 + _SEEN, len(UNITS)), np.float32)
     others = env.road.close_objects_to(ego, env.PERCEPTION_DISTANCE, count=_SEEN, see_behind=False)
     for row, car in enumerate(others, start=1):
         table[row] = [1, *(car.position - ego.position), *(car.velocity - ego.velocity)]
@@ -153,7 +156,8 @@ def observe(env: Any) -> np.ndarray:
 def _episode(shared: tuple[nn.Module | None, int, int, str], scenario: Scenario) -> Arrays:
     policy, seconds, vehicles, _ = shared
     env = simulator(scenario, seconds, vehicles)
-    states, actions = np.zeros((seconds, _STATE), np.float32), np.full(seconds, -1)
+    states = np.zeros((seconds, _STATE), np.float32)
+    actions = np.full(seconds, -1)
     for second in range(seconds):
         states[second:] = state = observe(env)
         with torch.no_grad():

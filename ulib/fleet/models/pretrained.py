@@ -50,14 +50,16 @@ class Backbone:
         if body.main_input_name != "pixel_values":
             raise UlibError(f"{name} does not take images. Name an image model, such as microsoft/resnet-18.")
         side = side or getattr(body.config, "image_size", None)
-        self.name, self._trunk = name, _Trunk(body, side, list(mean), list(deviation)).eval()
+        self.name = name
+        self._trunk = _Trunk(body, side, list(mean), list(deviation)).eval()
 
     def features(self, data: Dataset) -> Dataset:
         """`data` with each image replaced by its features, which are computed once and stored.
 
         Each row is standardised by itself, so no image leaves a trace in the features of another.
         """
-        compute, images = Compute.choose(), self._images(data).numpy()
+        compute = Compute.choose()
+        images = self._images(data).numpy()
         jobs = [images[start : start + _JOB] for start in range(0, len(images), _JOB)]
         shared = self._trunk, compute.device
         parts = cached_map(_embed, shared, jobs, description="Features", compute=compute)
@@ -65,7 +67,8 @@ class Backbone:
 
     def preview(self, data: Dataset) -> tuple[Dataset, Work]:
         """For `plan`: a stand-in for `features(data)`, made from a few images, and what all would cost."""
-        device, images = Compute.choose().local_device, self._images(data)[:_BATCH].numpy()
+        device = Compute.choose().local_device
+        images = self._images(data)[:_BATCH].numpy()
         start = clock(device)
         few = torch.from_numpy(_embed((self._trunk, device), images)["x"])
         work = Work("Images through the frozen backbone", len(data), (clock(device) - start) / len(few))

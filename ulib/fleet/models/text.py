@@ -37,7 +37,8 @@ def read_span(logits: Tensor, labels: Tensor, *, span: int | None = 7) -> dict[s
     """Of each passage's last `span` tokens, or with None all: their mean log-probability (`signal`), and the
     share that the model ranks first (`correct`). Give it to an `Experiment` as `read`."""
     _check_span(labels, span or 1)
-    logits, labels = last(output_tensor(logits), labels, span), last(labels, labels, span)
+    logits = last(output_tensor(logits), labels, span)
+    labels = last(labels, labels, span)
     counts = (labels != PADDING).sum(1)
     log_probs = logits.float().log_softmax(2).gather(2, labels.clamp(min=0)[..., None])[..., 0]
     return {
@@ -208,8 +209,10 @@ def _resident(name: str, weights: object, device: str) -> Whole:
 def _trunk_states(shared: tuple[str, int, object, str], job: tuple[Tensor, Tensor]) -> Arrays:
     """What the output layer receives at each passage's last positions."""
     name, span, weights, device = shared
-    model, (x, y) = _resident(name, weights, device), (part.to(device) for part in job)
-    output, states = model.body.get_output_embeddings(), []
+    model = _resident(name, weights, device)
+    x, y = (part.to(device) for part in job)
+    output = model.body.get_output_embeddings()
+    states = []
 
     def intercept(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
         states.append(last(inputs[0], y, span))

@@ -115,7 +115,8 @@ def fast_cnn(shape: Shape, classes: int, width: int = 48) -> nn.Sequential:
 def resnet18(shape: Shape, classes: int, width: int = 64) -> nn.Sequential:
     layers = [ChannelsLast(), *_normed(shape[0], width, 3, 1), nn.ReLU()]
     for stage in range(4):
-        inputs, outputs = width << max(stage - 1, 0), width << stage
+        inputs = width << max(stage - 1, 0)
+        outputs = width << stage
         layers += [Residual(inputs, outputs, 2 if stage else 1), Residual(outputs, outputs, 1)]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8 * width, classes))
 
@@ -129,14 +130,16 @@ def model_factory(name: str, data: Dataset, *, width: int | None = None) -> Call
     `name` may also be your own `module:factory`, which is given `shape` (of one input) and `classes` (their
     number) if it declares them.
     """
-    shape, classes = tuple(data.x.shape[1:]), len(data.classes)
+    shape = tuple(data.x.shape[1:])
+    classes = len(data.classes)
     if ":" in name:
         factory = load_object(name)
         if isinstance(factory, nn.Module) or not callable(factory):
             raise UlibError(
                 f"{name} must be a function or class that builds a fresh model each time it is called."
             )
-        declared, offered = inspect.signature(factory).parameters, {"shape": shape, "classes": classes}
+        declared = inspect.signature(factory).parameters
+        offered = {"shape": shape, "classes": classes}
         return partial(factory, **{key: value for key, value in offered.items() if key in declared})
     if name not in _MODELS:
         raise UlibError(f"{unknown('model', name, _MODELS)} Or name your own as module:factory.")

@@ -58,7 +58,8 @@ class Decisions:
         example_id: ArrayLike | None = None,
         person: ArrayLike | None = None,
     ) -> None:
-        values, sides = np.atleast_2d(np.asarray(scores, dtype=float)), np.asarray(truth)
+        values = np.atleast_2d(np.asarray(scores, dtype=float))
+        sides = np.asarray(truth)
         if values.ndim != 2 or sides.shape not in (values.shape, values.shape[1:]):
             raise UlibError(
                 f"scores and truth must be [models, examples], not {values.shape} and {sides.shape}."
@@ -157,7 +158,8 @@ class Decisions:
         The interval is paired: both must come from the same models and examples, although either may be
         restricted. Pass `paired=False` for independent fleets.
         """
-        ours, theirs = self._statistic(metric), other._statistic(metric)
+        ours = self._statistic(metric)
+        theirs = other._statistic(metric)
         if isinstance(ours, str) or isinstance(theirs, str):
             return Estimate(status=ours if isinstance(ours, str) else str(theirs))
         alike = self.scores.shape == other.scores.shape and np.array_equal(self.group, other.group)
@@ -241,7 +243,8 @@ class Decisions:
 
     def _side_means(self, values: np.ndarray) -> tuple[float, float, np.ndarray]:
         """The means over positives and negatives, and each decision's influence on its own side's."""
-        positive, negative = float(values[self._positive].mean()), float(values[~self._positive].mean())
+        positive = float(values[self._positive].mean())
+        negative = float(values[~self._positive].mean())
         influence = np.where(
             self._positive, (values - positive) / self.positives, (values - negative) / self.negatives
         )

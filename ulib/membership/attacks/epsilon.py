@@ -70,7 +70,8 @@ class Epsilons:
 
     @staticmethod
     def _margin(values: np.ndarray, replicates: np.ndarray) -> float:
-        known, folds = values[~np.isnan(values)], len(replicates)
+        known = values[~np.isnan(values)]
+        folds = len(replicates)
         means = np.ma.masked_invalid(replicates).mean(axis=1).compressed()
         by_models = margin((means - means.mean()) * (folds - 1) / folds) if means.size else 0.0
         return float(np.hypot(margin((known - known.mean()) / known.size), by_models))

@@ -166,7 +166,8 @@ def update_log_ratios(evidence: Evidence) -> np.ndarray:
     cells = [_only(evidence, x, role) for role in (FORGET, OUT) for x in (before, after - before, after)]
     densities = []
     for side in np.split(_moments(evidence, *cells), 2):
-        (start, shift, _), (first, change, second) = side[:, 0], offline.variances(side[:, 1], len(before))
+        start, shift, _ = side[:, 0]
+        first, change, second = offline.variances(side[:, 1], len(before))
         slope = (second - first - change) / 2 / first.clip(min=FLOOR**2)
         alone = offline.gaussian_log_density(before, start, first)
         expected = shift + slope * (before - start)
@@ -195,7 +196,8 @@ def _rmia(
         out = np.exp(offline.log_probability(evidence.original, evidence.signal))
         [(outside, _)] = _moments(evidence, _only(evidence, out, OUT))
         marginal = offline.offline_marginal(outside, a)
-    ratios, rng = answers - np.log(marginal), np.random.default_rng(seed)
+    ratios = answers - np.log(marginal)
+    rng = np.random.default_rng(seed)
     return decisions_on(evidence, offline.share_beaten(ratios, evidence.role == OUT, gamma, rng), 0.5)
 
 

@@ -64,7 +64,8 @@ def hold_out(cells: list[np.ndarray], groups: np.ndarray) -> tuple[np.ndarray, l
             f"no example is left with {FEWEST} observations in each role when a model and its group are held "
             "out. Use more models, and vary between them which examples are forgotten and never trained on."
         )
-    counts, spares = counts[:, usable].clip(max=_MOST), spares[:, usable]
+    counts = counts[:, usable].clip(max=_MOST)
+    spares = spares[:, usable]
     if np.ptp(counts, axis=1).any():
         counts[:] = counts.min(axis=0)
     return usable, [

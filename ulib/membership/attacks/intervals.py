@@ -25,5 +25,6 @@ def share_interval(share: float, half: float, trials: float) -> Estimate:
     share = min(max(share, 0.0), 1.0)
     variance = share * (1 - share)
     pull = half**2 / variance if variance > 1e-12 else Z**2 / trials
-    centre, reach = (share + pull / 2) / (1 + pull), np.sqrt(pull * variance + pull**2 / 4) / (1 + pull)
+    centre = (share + pull / 2) / (1 + pull)
+    reach = np.sqrt(pull * variance + pull**2 / 4) / (1 + pull)
     return Estimate(share, float(np.clip(centre - reach, 0, share)), float(np.clip(centre + reach, share, 1)))

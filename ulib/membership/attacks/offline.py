@@ -58,7 +58,8 @@ def offline_lira(
     Returns:
         Scores in the shape of `signals`, NaN for an example with fewer than two references.
     """
-    out, audited = np.asarray(reference, dtype=float), np.asarray(signals, dtype=float)
+    out = np.asarray(reference, dtype=float)
+    audited = np.asarray(signals, dtype=float)
     if out.ndim != 2 or audited.ndim not in (1, 2) or out.shape[1] != audited.shape[-1]:
         raise UlibError(
             f"reference and signals must be [models, examples] on the same examples, not {out.shape} and "

@@ -15,13 +15,15 @@ def bag_of_words(
     so high an AUC if authors took their sides at random. Beyond a thousand a side, the others score NaN."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    rng, scores = np.random.default_rng(0), np.full(len(texts), np.nan)
+    rng = np.random.default_rng(0)
+    scores = np.full(len(texts), np.nan)
     rows = np.concatenate([rng.permutation(np.flatnonzero(side))[:_MOST] for side in (members, unseen)])
     whose = rows if author is None else author[rows]
     _, first, unit = np.unique(whose, return_index=True, return_inverse=True)
     vectorizer = TfidfVectorizer(token_pattern=r"\w+|\S", sublinear_tf=True)
     words = vectorizer.fit_transform(texts[row] for row in rows)
-    kernel, fold = (words @ words.T).toarray(), rng.permutation(len(first))[unit] % _FOLDS
+    kernel = (words @ words.T).toarray()
+    fold = rng.permutation(len(first))[unit] % _FOLDS
     sides = members[rows][first]
     labels = np.column_stack([sides, *(rng.permutation(sides) for _ in range(_SHUFFLES))])[unit]
     guesses = np.zeros(labels.shape)

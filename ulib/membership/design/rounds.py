@@ -27,7 +27,8 @@ def forget_in_rounds(
         A results table with `test_accuracy` and the attack's `auc` for each `method` and `round`.
     """
     fleet, schedule = experiment.fleet, experiment.schedule
-    shadows, chosen = schedule.shadows(), [unlearning.method(method) for method in methods]
+    shadows = schedule.shadows()
+    chosen = [unlearning.method(method) for method in methods]
     if rounds < 1 or not 1 <= models <= len(shadows) - 3:
         raise UlibError(
             f"Give at least 1 round, and from 1 to {len(shadows) - 3} models, leaving 3 as references."
@@ -48,7 +49,8 @@ def forget_in_rounds(
     for done in range(rounds):
         truth = np.where([np.isin(rows, shadow.requests[done]) for shadow in audited], 1, truth)
         for method, readings in zip(chosen, results, strict=True):
-            signal, correct = readings[done].signal, readings[done].correct[:, len(rows) :]
+            signal = readings[done].signal
+            correct = readings[done].correct[:, len(rows) :]
             accuracy = auc = Estimate(status="diverged")
             if np.isfinite(signal).all():
                 accuracy = mean_interval(correct.mean(1))

@@ -44,7 +44,8 @@ def vulnerability(experiment: Experiment, *, candidates: int) -> pd.Series:
     Args:
         candidates: The most rows to measure: those with the most models both in and out of training.
     """
-    shadows, seen = experiment.schedule.shadows(), _rows_in_use(experiment.schedule)
+    shadows = experiment.schedule.shadows()
+    seen = _rows_in_use(experiment.schedule)
     member = np.stack([np.isin(seen, shadow.remaining(0)) for shadow in shadows])
     fewer = np.minimum(member.sum(0), (~member).sum(0))
     best = np.argsort(-fewer, kind="stable")[: max(candidates, 0)]
@@ -77,7 +78,8 @@ def difficulty(experiment: Experiment, *, candidates: int) -> pd.Series:
 
 def separation(signal: np.ndarray, member: np.ndarray) -> np.ndarray:
     """Cohen's d of each column, between the models that trained on it and the others."""
-    inside, outside = signal.mean(0, where=member), signal.mean(0, where=~member)
+    inside = signal.mean(0, where=member)
+    outside = signal.mean(0, where=~member)
     squares = np.square(signal - np.where(member, inside, outside)).sum(0)
     return (inside - outside) / np.sqrt(squares / (len(signal) - 2)).clip(min=FLOOR)
 
@@ -111,10 +113,12 @@ def target_settings(
     for name in set(names) - set(_SETTINGS):
         raise unknown("target setting", name, _SETTINGS)
     old = experiment.schedule
-    seed, usable = derive_seed(old.seed, 0, 1), _rows_in_use(old)
+    seed = derive_seed(old.seed, 0, 1)
+    usable = _rows_in_use(old)
     groups = _groups(scores, usable, experiment.fleet.data.y.numpy(), count // 3 * 3, rare_share, seed)
     targets = np.concatenate(list(groups.values()))
-    pool, training = np.setdiff1d(usable, targets), len(old.shadows()[0].remaining(0))
+    pool = np.setdiff1d(usable, targets)
+    training = len(old.shadows()[0].remaining(0))
     background = training - 2 * len(targets) // 3
     if not 0 <= background <= len(pool):
         raise UlibError(

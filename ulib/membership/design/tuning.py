@@ -124,7 +124,8 @@ def search(
 
 def _rehearsal(audit: Experiment, rows: np.ndarray) -> Experiment:
     """The audit's design on other rows, shrunk to fit them, with accuracy measured on validation rows."""
-    fleet, schedule = copy.copy(audit.fleet), audit.schedule
+    fleet = copy.copy(audit.fleet)
+    schedule = audit.schedule
     sizes = np.array([len(fleet.validation), len(schedule.targets), schedule.background.shape[1]])
     cuts = (sizes[:2] * min(1, len(rows) / sizes.sum())).round().astype(int).cumsum()
     fleet.validation, targets, pool = np.split(rows, cuts)
@@ -147,7 +148,8 @@ def _score(outcome: Outcome, before: float, cost: Callable[[Outcome], float] | N
 
 def _first(study: "Study", method: Method) -> "Trial | None":
     """The present settings as a trial that the search learns from, if they lie in its space."""
-    present, start = method.all_settings(), {}
+    present = method.all_settings()
+    start = {}
     for name, space in method.search.items():
         try:
             value = present[name]

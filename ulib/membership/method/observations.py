@@ -119,11 +119,13 @@ class Observations:
     def evidence(self, method: str, checks: Sequence[Rule] = ()) -> Evidence:
         """`checks` are rules that hold whatever the method is."""
         design, task = self.design, self.design.task
-        original, unlearned = self.readings(ORIGINALS), self.readings(method)
+        original = self.readings(ORIGINALS)
+        unlearned = self.readings(method)
         own_checks = [self._kept[method]] if method in self._kept else []
         fields: dict[str, Any] = {"group": design.schedule.group, "retrained": self.retrained}
         if self._few:  # its attack reads a classifier's whole output as views
-            original, unlearned = replace(original, probs=None), replace(unlearned, probs=None)
+            original = replace(original, probs=None)
+            unlearned = replace(unlearned, probs=None)
             fields = {"canary": design.canary[design.scored], "references": self.retrained}
         return evidence_from(
             design.schedule.role[: len(unlearned), design.scored],

@@ -80,7 +80,8 @@ def plot_roc(
 
 def plot_rocs(panels: Mapping[str, Mapping[str, Decisions]]) -> Figure:
     """Draw `plot_roc` in titled panels, three abreast. More than three share the first one's legend."""
-    across, down = min(len(panels), 3), -(-len(panels) // 3)
+    across = min(len(panels), 3)
+    down = -(-len(panels) // 3)
     figure = Figure(figsize=(9, down * 8.4 / max(across, 2) + 0.4), layout="constrained")
     for place, (title, curves) in enumerate(panels.items(), 1):
         ax = figure.add_subplot(down, across, place)
@@ -112,7 +113,8 @@ def plot_trends(
     axes = figure.subplots(1, len(metrics), squeeze=False, gridspec_kw={"wspace": 0.06})[0]
     for ax, metric in zip(axes, metrics, strict=True):
         for name, line in table[table["metric"] == metric].groupby("method", sort=False):
-            ink, thick = color(str(name)), name in bold
+            ink = color(str(name))
+            thick = name in bold
             ax.plot(line[x], line["value"], ".-", color=ink, lw=1 + 1.2 * thick, label=label(str(name)))
             if thick:
                 ax.fill_between(line[x], line["low"], line["high"], color=ink, alpha=0.13, linewidth=0)
