@@ -46,6 +46,7 @@ pytestmark = [
 def site(toy_book, ulib):
     for folder in ("_static", f"edition/{CHAPTER}"):
         shutil.copytree(ROOT / "book" / folder, toy_book / "book" / folder)
+    shutil.copy(ROOT / "book" / "glossary.md", toy_book / "book")
     (toy_book / "book" / "course.md").write_text(GLOSSARY)
     ending = ulib("book", "--published")
     # The chapter's links to the real manual's headings lead nowhere here.
