@@ -323,7 +323,6 @@ TERMS = (
         "The outcome of a test. LEAK means that it found clear signs of what should be gone. PASS means that "
         "any such signs are under a stated limit, and that the test could have found them. Anything else is "
         "INCONCLUSIVE.",
-        "(?-i:Verdict)",
     ),
     Term(
         "view",
