@@ -72,7 +72,9 @@ def test_a_source_is_cited_by_its_authors_and_year():
     assert cited["cho2026"] == "Cho, 2026"
     assert cited["weiss2022"] == "Weiss and Tonella, 2022"
     assert cited["carlini2019"] == "Carlini et al., 2019"
+    assert cited["siddiqui2025"] == "Siddiqui et al., 2025"
     assert len(set(cited.values())) == len(cited)
+    assert not [source.key for source in sources() if "others" in source.in_full]
 
 
 def test_a_report_exports_every_figure_and_table(tmp_path):

@@ -37,7 +37,9 @@ def _source(key: str, entry: Entry) -> Citation:
     authors, fields = entry.persons["author"], entry.fields
     surnames = [" ".join(author.last_names) for author in authors]
     names = ", ".join(" ".join(author.bibtex_first_names + author.last_names) for author in authors)
-    in_short = " and ".join(surnames) if len(authors) <= 2 else f"{surnames[0]} et al."
+    names = names.replace(", others", " et al.")  # BibTeX's mark for a shortened list
+    is_whole = len(authors) <= 2 and "others" not in surnames
+    in_short = " and ".join(surnames) if is_whole else f"{surnames[0]} et al."
     title = Text.from_latex(fields["title"]).render_as("text")
     return Citation(
         key=key,
