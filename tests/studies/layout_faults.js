@@ -8,7 +8,13 @@ const column = document.querySelector("article.bd-article").getBoundingClientRec
 const sticksOut = (one) => one.getBoundingClientRect().right > column.right + 1;
 
 if (document.documentElement.scrollWidth > document.documentElement.clientWidth) faults.push("the page scrolls sideways");
-for (const one of all("article img")) if (sticksOut(one) || !one.naturalWidth) note("figure cut off", one);
+for (const one of all("article img")) {
+  const frame = one.closest(".ulib-figure");
+  const isReachable = frame ? one.offsetWidth <= frame.offsetWidth + 1 || scrolls(frame, "X", "Width") : !sticksOut(one);
+  if (!isReachable || !one.naturalWidth) note("figure cut off", one);
+  // Labels are drawn at about 13 pixels, and cannot be read under about 8.
+  if (frame && one.offsetWidth + 1 < 0.6 * one.naturalWidth) note("labels too small", one);
+}
 for (const one of all("article table")) {
   if (sticksOut(one) && !scrolls(one.parentElement, "X", "Width")) note("table cut off", one);
 }

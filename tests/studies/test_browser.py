@@ -28,7 +28,10 @@ Adapter
 
 # The rules of a careless style sheet, and what each must be reported as.
 PLANTED = {
-    "article img { width: 3000px !important; max-width: none !important }": "figure cut off",
+    "article img { width: 200px !important; min-width: 0 !important }": "labels too small",
+    ".ulib-figure { overflow: hidden !important } article img { min-width: 3000px !important }": (
+        "figure cut off"
+    ),
     ".ulib-table { overflow: visible !important } table { min-width: 3000px !important }": "table cut off",
     "span.math { display: inline-block !important; overflow: auto !important; height: 5px }": "scrollbar",
     "article .ulib-caption em { color: #555 !important }": "contrast",
@@ -124,9 +127,9 @@ def check_a_tap_enlarges_a_figure(browser, page):
 
 def check_a_wide_table_keeps_its_first_column(browser, page):
     browser.open(page, 390)
-    browser.click(".ulib-scrolls")  # waits until one is marked
+    browser.click(".ulib-table.ulib-scrolls")  # waits until one is marked
     first, second = browser.run("""
-        const frame = document.querySelector('.ulib-scrolls');
+        const frame = document.querySelector('.ulib-table.ulib-scrolls');
         const cells = [...frame.querySelector('tr').cells];
         const places = () => cells.map((cell) => cell.getBoundingClientRect().x);
         const before = places();
