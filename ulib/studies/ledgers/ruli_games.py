@@ -135,7 +135,7 @@ def claim_resilience(claims: Claims, excess: Mapping[str, Estimate]) -> Claim:
     ours = f"Both are clearly higher for {len(witnesses) or 'none'} of {len(excess)} methods"
     if witnesses:
         widest = max(witnesses, key=lambda name: excess[name].value)
-        ours += f". For {label(widest)}, even the nearer of the two is {_by(excess[widest])}"
+        ours += f". For {label(widest)}, even the nearer of the two is {higher_or_lower(excess[widest])}"
     return claims.add(
         "resilience",
         "PIII and Experiments a",
@@ -165,19 +165,19 @@ def claim_per_sample(
         "we ran.",
         leads,
         ours=f"RULI is clearly ahead in {ahead} of {len(leads)} rows, and clearly behind in "
-        f"{behind or 'none'}. In its worst row ({worst}) its AUC is {_by(leads[worst])}",
+        f"{behind or 'none'}. In its worst row ({worst}) its AUC is {higher_or_lower(leads[worst])}",
         published="higher by 0.028 to 0.135",
-        untestable=_too_few(min(shadows)),
+        untestable=too_few(min(shadows)),
         figure="lead",
         fairness="Any lead in every row would have counted. RULI could show one, since its AUC against a "
-        f"method that does nothing is {_by(bare(on_identity))}. But it had "
+        f"method that does nothing is {higher_or_lower(bare(on_identity))}. But it had "
         f"{' or '.join(map(str, sorted(set(shadows))))} shadow models, where its authors have 90.",
     )
 
 
 def claim_diluted(claims: Claims, gains: Mapping[str, Estimate], shadows: int) -> Claim:
     """`gains` are each method's privacy AUC on diluted targets, less that on random ones."""
-    found = [f"{_by(gain)} for {label(name)}" for name, gain in gains.items()]
+    found = [f"{higher_or_lower(gain)} for {label(name)}" for name, gain in gains.items()]
     return claims.add(
         "canaries",
         "PII and Experiments a",
@@ -187,7 +187,7 @@ def claim_diluted(claims: Claims, gains: Mapping[str, Estimate], shadows: int) -
         gains,
         ours=f"On the vulnerable targets the AUC is {_joined(found)}",
         published="higher by 0.066 for ℓ1-sparse, and by 0.098 for SCRUB",
-        untestable=_too_few(shadows),
+        untestable=too_few(shadows),
         figure="diluted",
         fairness="Any higher AUC would have counted. Both kinds of target were attacked with as many shadow "
         "models, after unlearning with the same settings.",
@@ -207,7 +207,7 @@ def claim_highly_diluted(claims: Claims, rates: Mapping[str, Estimate], shadows:
         need="any",
         ours=f"Of those targets RULI catches {_joined(found)}",
         published="8.7% on CIFAR-10",
-        untestable=_too_few(shadows),
+        untestable=too_few(shadows),
         figure="highly_diluted",
         fairness="Any rate above chance would have counted, and there were enough unseen targets to measure "
         "1% of false alarms.",
@@ -229,10 +229,11 @@ def claim_batches(
     }
     best = min(game.auc().value for game in unsorted)
     found = [
-        f"{bare(game.auc()):.2f} with the {way.replace(' ', ' batch ')} ({_by(_negated(drops[way]))})"
+        f"{bare(game.auc()):.2f} with the {way.replace(' ', ' batch ')} "
+        f"({higher_or_lower(_negated(drops[way]))})"
         for way, game in by_vulnerability.items()
     ]
-    untestable = _too_few(shadows)
+    untestable = too_few(shadows)
     if not untestable and best < 0.55:
         untestable = "there is too little leak to reduce"
     return claims.add(
@@ -307,7 +308,7 @@ def results(
     return pd.concat([*tables, pd.DataFrame(rows)]).drop_duplicates(["targets", "method", "attack", "metric"])
 
 
-def _too_few(shadows: int) -> str:
+def too_few(shadows: int) -> str:
     return f"RULI needs {FEWEST_SHADOWS} shadow models" if shadows < FEWEST_SHADOWS else ""
 
 
@@ -315,7 +316,7 @@ def _negated(estimate: Estimate) -> Estimate:
     return Estimate(-estimate.value, -estimate.high, -estimate.low, estimate.status)
 
 
-def _by(difference: Estimate) -> str:
+def higher_or_lower(difference: Estimate) -> str:
     """A difference in words, so that no reader has to work out its sign."""
     if difference.status != "ok":
         return f"unknown ({difference.status})"

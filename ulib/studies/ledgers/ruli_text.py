@@ -9,8 +9,8 @@ from ulib.fleet import Method
 from ulib.membership import Decisions, Evidence, Experiment, Games, Limits, Outcome
 from ulib.membership.rules.decide import judge
 from ulib.report import Claims, Estimate, Report, Rule, Work, label
+from ulib.studies.ledgers.ruli_games import higher_or_lower, too_few
 
-FEWEST_SHADOWS = 24  # with which RULI's lead is judged
 CONTAMINATED_SHADOWS = 12
 _TUNING_SHADOWS = 3
 
@@ -41,12 +41,7 @@ def rules_of(evidence: Evidence, played: Mapping[str, Decisions]) -> Sequence[Ru
 
 def in_words(differences: Mapping[str, Estimate]) -> str:
     """Differences in AUC by method, as in "higher by 0.12 [0.10, 0.14] for NPO"."""
-    parts = []
-    for name, gap in differences.items():
-        if gap.value < 0:
-            parts.append(f"lower by {Estimate(-gap.value, -gap.high, -gap.low):.3f} for {label(name)}")
-        else:
-            parts.append(f"higher by {gap:.3f} for {label(name)}")
+    parts = [f"{higher_or_lower(gap)} for {label(name)}" for name, gap in differences.items()]
     return "; ".join(parts) or "not measured"
 
 
@@ -68,7 +63,7 @@ def claims(
         "For every unlearning method, RULI's privacy AUC is higher than the population attack's.",
         leads,
         ours=f"Against the population attack, RULI's AUC is {in_words(leads)}",
-        untestable=f"RULI needs {FEWEST_SHADOWS} shadow models" if shadows < FEWEST_SHADOWS else "",
+        untestable=too_few(shadows),
         figure="lead",
         fairness="Any clear lead for every method would have counted, and both attacks read the same "
         f"answers. With these {shadows} shadows, RULI's AUC is {in_words({'identity': on_identity})}.",
