@@ -47,6 +47,17 @@ def test_series_stand_side_by_side_and_names_stay_text():
     assert dict(mpl.rcParams) == before
 
 
+def test_panels_can_wrap_to_fit_a_phone():
+    row = {"mine": Estimate(0.5, 0.4, 0.6)}
+    figure = plot_intervals({"a": row, "b": row, "c": row}, columns=2)
+    figure.draw_without_rendering()
+    first, second, third = (ax.get_position() for ax in figure.axes)
+    assert figure.get_figwidth() == 6
+    assert first.x1 < second.x0 and third.y1 < first.y0
+    assert [bool(ax.get_yticklabels()) for ax in figure.axes] == [True, False, True]
+    assert all(ax.get_xticklabels() and ax.get_xlabel() for ax in figure.axes)
+
+
 @pytest.mark.parametrize(("count", "low", "high"), [(1, 0.44, 0.7), (3, -0.004, 0.016), (4, 0.697, 0.7045)])
 def test_tick_labels_never_touch(count, low, high):
     row = {

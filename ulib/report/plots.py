@@ -1,7 +1,8 @@
 """The one figure that compares estimates: a dot with its interval for each."""
 
+import math
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import cycle
 from typing import Any
 
@@ -17,7 +18,12 @@ from ulib.report.display import GREY, INK, color, heading, label, styled
 from ulib.report.intervals import Estimate
 
 Band = tuple[float, float]
-_CHARACTERS = 76  # of tick labels that fit across a figure
+
+# In inches. A phone can show the whole of a figure of the usual width.
+_USUAL_WIDTH = 6.0
+_NARROWEST_PANEL = 1.9
+_LETTER = 0.075
+_DIGIT = 0.1  # with room to spare, so that tick labels never touch
 
 
 @styled()
@@ -34,6 +40,7 @@ def plot_intervals(
     names: Callable[[str], str] = label,
     colors: Callable[[str], str] = color,
     sharex: bool = False,
+    columns: int | None = None,
 ) -> Figure:
     """Draw estimates as dots with intervals, in panels side by side, and return the figure.
 
@@ -51,6 +58,7 @@ def plot_intervals(
         names: How a row is written.
         colors: The colour of a row or, with `hue`, of a series.
         sharex: Whether the panels have one scale.
+        columns: How many panels stand side by side, with the others below them. By default all.
     """
     table = estimates if isinstance(estimates, pd.DataFrame) else _table(estimates, y, panel)
     titles = titles or {name: heading(name) if table is estimates else name for name in table[panel]}
@@ -67,24 +75,32 @@ def plot_intervals(
     )
     written = [names(row) for row in rows]
     pitch = 0.17 + 0.12 * max([abreast, *(text.count("\n") + 1 for text in written)])
-    size = (7.5 if len(titles) == 1 else 9, 1.0 + 0.3 * bool(hue) + pitch * len(rows))
-    figure = Figure(figsize=size, layout="constrained")
+    across = min(columns or len(titles), len(titles))
+    down = math.ceil(len(titles) / across)
+    margin = 0.3 + _text_width(written)
+    panel_width = max(_NARROWEST_PANEL, _text_width(titles.values()), (_USUAL_WIDTH - margin) / across)
+    height = 0.3 + 0.3 * bool(hue) + down * (0.7 + pitch * len(rows))
+    figure = Figure(figsize=(margin + across * panel_width, height), layout="constrained")
     axes = figure.subplots(
-        1, len(titles), sharex=sharex, sharey=True, squeeze=False, gridspec_kw={"wspace": 0.08}
-    )[0]
-    for ax, (name, title) in zip(axes, titles.items(), strict=True):
+        down, across, sharex=sharex, sharey=True, squeeze=False, gridspec_kw={"wspace": 0.08, "hspace": 0.08}
+    ).ravel()
+    for spare in axes[len(titles) :]:
+        spare.remove()
+    for ax, (name, title) in zip(axes, titles.items(), strict=False):
         line = lines.get(name) if isinstance(lines, Mapping) else lines
         band = bands.get(name) if isinstance(bands, Mapping) else bands
         _draw_panel(ax, table[table[panel] == name], line, band)
         ax.set_xlabel(title)
-        ax.label_outer()
+        ax.tick_params(labelbottom=True, labelleft=ax in axes[::across])
         if name in percent:
             ax.xaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 8):zg}%".replace("-", "−"))
-        _space_ticks(ax, _CHARACTERS // len(titles))
+        _space_ticks(ax, int(panel_width / _DIGIT))
     axes[0].set(yticks=range(len(rows)), yticklabels=written, ylim=(len(rows) - 0.5, -0.5))
     if hue:
         keys = [Line2D([], [], color=to_hex(colors(name)), marker=mark) for name, mark in markers.items()]
-        figure.legend(keys, map(label, markers), loc="outside upper center", ncols=min(len(keys), 5))
+        series_names = [label(name) for name in markers]
+        fitting = int(figure.get_figwidth() / (0.7 + _text_width(series_names)))
+        figure.legend(keys, series_names, loc="outside upper center", ncols=max(1, fitting))
     return figure
 
 
@@ -94,6 +110,10 @@ def _table(estimates: Mapping[str, Mapping[Any, Estimate]], y: str, panel: str) 
         for name, column in estimates.items()
         for row, estimate in column.items()
     )
+
+
+def _text_width(texts: Iterable[str]) -> float:
+    return _LETTER * max((len(line) for text in texts for line in text.splitlines()), default=0)
 
 
 def _space_ticks(ax: Axes, characters: int) -> None:

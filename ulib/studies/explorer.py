@@ -64,7 +64,7 @@ def add_script(site: Path) -> None:
 
 @styled()
 def _still(method: str, sides: dict[str, Group]) -> Figure:
-    figure = Figure(figsize=(7.5, 3), layout="constrained")
+    figure = Figure(figsize=(6, 3), layout="constrained")
     ax = figure.subplots()
     accused = {}
     for height, side in enumerate(["unseen", "deleted"]):

@@ -25,7 +25,7 @@ def pictures(result: FuzzResult) -> list[Picture]:
 
 
 def _draw_maps(maps: dict[str, np.ndarray]) -> Figure:
-    figure = Figure(figsize=(1.6 + 2.6 * len(maps), 3.0), layout="constrained")
+    figure = Figure(figsize=(1.2 + 2.4 * len(maps), 2.8), layout="constrained")
     panels = figure.subplots(1, len(maps), squeeze=False)[0]
     largest = max(changes.max() for changes in maps.values())
     for axes, (title, changes) in zip(panels, maps.items(), strict=True):

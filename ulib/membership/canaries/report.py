@@ -62,7 +62,8 @@ def report_on(found: Standing, rules: Sequence[Rule], people: np.ndarray) -> Rep
             Picture(
                 "Each dot is a made-up person. It lies further right the surer the model is of that person, "
                 "allowing for how easy the person is anyway. Canaries that were really deleted lie among the "
-                "decoys. A canary beyond a dotted line stands out from every decoy.",
+                "decoys. A canary beyond either dotted line stands out from every decoy, since too little "
+                "confidence gives it away too.",
                 partial(_draw, found, verdict_of(rules)),
             )
         ],
@@ -132,7 +133,10 @@ def _remaining(found: Standing) -> list[str]:
     if status != "ok":
         return []
     share = f"{value:z.0%} of the trace that training left (95% interval {low:z.0%} to {high:z.0%})"
-    return [f"On average, the deleted canaries keep {share.replace('-', '−')}."]
+    sentences = [f"On average, the deleted canaries keep {share.replace('-', '−')}."]
+    if found.still_known.any() and low <= 0:
+        sentences.append("A few people hardly move that average.")
+    return sentences
 
 
 def _could_have_caught(power: pd.DataFrame, count: int) -> str:
@@ -151,7 +155,7 @@ def _could_have_caught(power: pd.DataFrame, count: int) -> str:
 
 
 def _draw(found: Standing, verdict: str) -> Figure:
-    figure = Figure(figsize=(8, 2.9), layout="constrained")
+    figure = Figure(figsize=(6, 3), layout="constrained")
     ax = figure.subplots()
     decoys = found.model.decoys
     rows = {
@@ -171,12 +175,12 @@ def _draw(found: Standing, verdict: str) -> Figure:
     titles = {
         LEAK: "The model tells deleted canaries from decoys",
         PASS: "The deleted canaries look like decoys",
-        INCONCLUSIVE: "No deleted canary stands out, but the check is not enough for a pass",
+        INCONCLUSIVE: "No deleted canary stands out, but that is not enough to pass",
     }
     ax.set_yticks(range(len(rows)), list(rows))
     ax.set(
         title=titles[verdict],
-        xlabel="Shift: how much surer the model is than of a decoy, in standard deviations",
+        xlabel="Shift: how much surer the model is than of a decoy,\nin standard deviations",
         ylim=(len(rows) - 0.5, -0.5),
     )
     return figure

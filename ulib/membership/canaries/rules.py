@@ -130,7 +130,7 @@ def _each(found: Standing) -> Rule:
     count = len(found.deleted)
     return Rule.check(
         "deleted_each",
-        "none stands out",
+        "no canary that stands out",
         f"{known} of {count} stand out",
         known == 0,
         f"The model still knows {known} of the {count} deleted canaries so well that each stands out from "
@@ -144,7 +144,7 @@ def _each(found: Standing) -> Rule:
 def _control(found: Standing) -> Rule:
     """A model that knows no canary may be broken, or may never have been trained on them."""
     asks = "Can the check see the canaries that a model should know?"
-    needs = "2 or more, clearly above the decoys"
+    needs = "2 or more such canaries, whose mean shift is clearly above 0"
     if len(found.control) < 2:
         reason = "Too few canaries are left to show what the model looks like when it knows someone."
         remedy = "Give the model from before the deletions as `before`, and in future keep some canaries."
@@ -154,7 +154,7 @@ def _control(found: Standing) -> Rule:
     return Rule.check(
         "control",
         needs,
-        f"{len(found.control)}, with a shift of {shift:.1f}",
+        f"{len(found.control)} canaries, with a mean shift of {shift:.1f}",
         visible,
         "Even the canaries that were not deleted look much like decoys, so the check would not see a missed "
         "deletion either.",

@@ -97,9 +97,9 @@ def _summary(attacks: Attacks, rules: Sequence[Rule], leaking: Sequence[Ranking]
         ]
     elif decider.rule == CONTROL and never_remembered(attacks):
         sentences = [
-            "The model never remembered anything measurable. The attacks do not recognise even the examples "
-            "that it was trained on. So there is no leak to be seen, but the audit cannot show that "
-            "unlearning did anything."
+            "The attacks do not recognise even the examples that the model was trained on. As far as they "
+            "can see, it never remembered anything measurable. So they show no leak, but they cannot show "
+            "that unlearning did anything either."
         ]
     elif has_sign_of_leak(attacks, decider.rule):
         sentences = [
@@ -205,7 +205,7 @@ def _pictures(attacks: Attacks, telling: Ranking) -> list[Picture]:
 
 
 def _draw_examples(ranking: Ranking) -> Figure:
-    figure = Figure(figsize=(8, 2.6), layout="constrained")
+    figure = Figure(figsize=(6, 2.6), layout="constrained")
     ax = figure.subplots()
     rng = np.random.default_rng(0)
     for side, ink in enumerate((color(INCONCLUSIVE), color("calibrated_signal"))):
@@ -215,7 +215,7 @@ def _draw_examples(ranking: Ranking) -> Figure:
         ax.scatter(values, heights, s=size, color=ink, alpha=opacity, linewidths=0)
     cut = np.quantile(ranking.deviations[ranking.truth == 0], 1 - FPR)
     ax.axvline(cut, color="#222222", linestyle=":", linewidth=1, label="1% of unseen examples lie beyond")
-    ax.set_yticks([0, 1], ["Unseen", "Listed"])
+    ax.set_yticks([0, 1], ["Unseen", "Listed for\ndeletion"])
     ax.set(xlabel="Familiarity, in standard deviations of the unseen examples", ylim=(-0.5, 1.5))
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
     return figure

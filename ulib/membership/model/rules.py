@@ -232,7 +232,7 @@ def _control_rule(attacks: Attacks) -> Rule:
     give_before = "Give `before`, the model before unlearning."
     rule = Rule(
         CONTROL,
-        f"a clear leak of {members}",
+        f"an attack that clearly recognises {members}",
         str(control),
         MET,
         "",

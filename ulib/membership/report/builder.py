@@ -163,5 +163,6 @@ def _side_by_side(
             panels,
             bands={one.title: bands[one.metric] for one in drawn},
             percent=[one.title for one in drawn if one.style.endswith("%")],
+            columns=2,
         ),
     )

@@ -19,7 +19,10 @@ from ulib.report.verdict import INCONCLUSIVE, LEAK, PASS
 
 
 class FewTrainingsExhibits(Exhibits[FewTrainingsFindings]):
-    headlines = (Headline("AUC", ORDINARY, "auc", ".3f"), Headline("AUC on canaries", CANARIES, "auc", ".3f"))
+    headlines = (
+        Headline("AUC on ordinary targets", ORDINARY, "auc", ".3f"),
+        Headline("AUC on canaries", CANARIES, "auc", ".3f"),
+    )
     after_pass = (
         "This audit ran the method only a few times. To catch rare failures too, audit again with "
         "`shadows=48` before a release."

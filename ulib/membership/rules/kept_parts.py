@@ -25,7 +25,8 @@ def kept_parts_rule(unlearned: Parts, original: Parts, clean: Sequence[Parts]) -
         not kept,
         f"The returned model still holds parts that were learned from the forgotten data: {names}. Anyone "
         "who can open the model can read them, whatever it answers.",
-        asks="Has the model dropped every part that it learned from the forgotten data?",
+        asks="Has every layer or stored table that was learned from the forgotten data been changed or "
+        "dropped?",
         remedy="Fit those parts again without the forgotten data, or leave them out of the returned model. "
         "Then audit again.",
     )
