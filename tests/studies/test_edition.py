@@ -30,7 +30,7 @@ def test_every_run_but_the_listed_ones_is_of_todays_notebook():
 
     The RULI games on CIFAR ran the same experiments as today's notebook, with its earlier figures and words.
     """
-    outdated = {"ruli_games_cifar10", "ruli_games_cifar100"}
+    outdated = {"ruli_games_cifar10"}
     assert {run.chapter.name for run in RUNS if run.warning} == outdated
 
 
