@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.stats import norm
+from scipy.stats import binomtest, norm
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score, roc_curve
 
 from ulib.errors import UlibError
@@ -97,3 +97,14 @@ def test_a_drawn_curve_starts_where_its_negatives_resolve():
 def test_bad_truth_is_refused(truth, message):
     with pytest.raises(UlibError, match=message):
         Decisions([0.1, 0.2, 0.3], truth)
+
+
+def test_one_mistake_does_not_make_an_attack_surer_than_none():
+    truth = np.repeat([0, 1], 30)
+    perfect = np.arange(60.0)
+    one_swap = perfect.copy()
+    one_swap[[29, 30]] = 30, 29
+    wilson = binomtest(30, 30).proportion_ci(method="wilson")
+    assert Decisions(perfect, truth).auc().low == pytest.approx(wilson.low)
+    assert Decisions(one_swap, truth).auc().low <= wilson.low + 1e-9
+    assert Decisions(-one_swap, truth).auc().high >= 1 - wilson.low - 1e-9
