@@ -30,7 +30,12 @@ _IN_PLAIN_WORDS = {
     "plain disagreement": "where the old and the new network disagree",
     "least sure (DeepGini)": "where the network is least sure",
     "most surprising": "where the network's activations are most unusual",
-    "random": "at random",
+}
+_MEANING = {
+    "reproduced": "which supports the proposal",
+    "not_reproduced": "and it clearly loses to a simpler choice",
+    "inconclusive": "which is too uncertain to confirm or refute the proposal",
+    "not_testable": "but this experiment is too small to judge the proposal",
 }
 
 
@@ -145,19 +150,25 @@ def _summary(results: Results) -> str:
         f"{results.budget} test drives for it."
     )
     proposal = (
-        "Cho (2026) proposes to spread the tests over a map of how the network learns, which finds "
+        "Cho (2026) proposes to spread the tests over a map of how the network learns; that finds "
         f"{kinds[_PROPOSED]:.1f} different kinds of crash against {kinds['random']:.1f} for random choice, "
-        f"so the claim that it helps is {claim(results).outcome}."
+        f"{_MEANING[claim(results).status]}."
     )
     if not results.rate("crash_rate"):
         return f"{question} {proposal} There was no crash to find."
+    by_run = results.found("crashes")
+    if mean_interval(by_run[best] - by_run["random"]).low > 0:
+        winner = (
+            f"Choosing the tests {_IN_PLAIN_WORDS.get(best, f'by {best}')} finds the most crashes, "
+            f"{crashes[best]:.1f} against {crashes['random']:.1f} at random, but"
+        )
+    else:
+        winner = "The way that finds the most crashes is not clearly better than random choice, and"
     new_share = results.rate("new_crash_rate") / results.rate("crash_rate")
-    winner = (
-        f"Choosing the tests {_IN_PLAIN_WORDS.get(best, f'by {best}')} finds the most crashes, "
-        f"{crashes[best]:.1f} against {crashes['random']:.1f} at random, but {1 - new_share:.0%} of the "
-        "crashes to be found are in situations where the network crashed before the change too."
+    caveat = (
+        f"{1 - new_share:.0%} of all the crashes happen where the network had crashed before the change too"
     )
-    return f"{question} {proposal} {winner}"
+    return f"{question} {proposal} {winner} {caveat}."
 
 
 def _table(results: Results) -> pd.DataFrame:
