@@ -17,7 +17,7 @@ _OLD_MAP = "covering, old map"
 _FEWEST_CRASHES = 0.05  # as a share of the candidates
 _TIMED_STATES = 2048
 
-# Each completes "Choosing the tests ...", for a reader who has only the summary.
+# Each completes "choose the tests ...", for a reader who has only the summary.
 _IN_PLAIN_WORDS = {
     _PROPOSED: "in Cho's way",
     "covering, exact map": "from an exact version of that map",
@@ -141,12 +141,24 @@ def claim(results: Results) -> Claim:
     )
 
 
+def _on_the_winner(results: Results) -> str:
+    crashes = results.found("crashes")
+    best = str(crashes.mean().idxmax())
+    if not mean_interval(crashes[best] - crashes["random"]).low > 0:
+        return "Even the way that finds the most crashes is not clearly better than random choice."
+    new = results.found("new_crashes").mean()
+    return (
+        f"Counting crashes and not their kinds, it is best to choose the tests "
+        f"{_IN_PLAIN_WORDS.get(best, f'by {best}')}: that finds {crashes[best].mean():.1f} against "
+        f"{crashes['random'].mean():.1f} at random, of which {new[best]:.1f} and {new['random']:.1f} are new "
+        "since the change."
+    )
+
+
 def _summary(results: Results) -> str:
     kinds = results.found("kinds").mean()
-    crashes = results.found("crashes").mean()
-    best = str(crashes.idxmax())
     question = (
-        f"We changed a network that drives a simulated car, and compared {len(crashes)} ways to choose "
+        f"We changed a network that drives a simulated car, and compared {len(kinds)} ways to choose "
         f"{results.budget} test drives for it."
     )
     proposal = (
@@ -154,21 +166,7 @@ def _summary(results: Results) -> str:
         f"{kinds[_PROPOSED]:.1f} different kinds of crash against {kinds['random']:.1f} for random choice, "
         f"{_MEANING[claim(results).status]}."
     )
-    if not results.rate("crash_rate"):
-        return f"{question} {proposal} There was no crash to find."
-    by_run = results.found("crashes")
-    if mean_interval(by_run[best] - by_run["random"]).low > 0:
-        winner = (
-            f"Choosing the tests {_IN_PLAIN_WORDS.get(best, f'by {best}')} finds the most crashes, "
-            f"{crashes[best]:.1f} against {crashes['random']:.1f} at random, but"
-        )
-    else:
-        winner = "The way that finds the most crashes is not clearly better than random choice, and"
-    new_share = results.rate("new_crash_rate") / results.rate("crash_rate")
-    caveat = (
-        f"{1 - new_share:.0%} of all the crashes happen where the network had crashed before the change too"
-    )
-    return f"{question} {proposal} {winner} {caveat}."
+    return f"{question} {proposal} {_on_the_winner(results)}"
 
 
 def _table(results: Results) -> pd.DataFrame:
