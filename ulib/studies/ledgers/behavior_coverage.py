@@ -4,6 +4,7 @@ Every measurement here has one row for each run. A table has a column for each t
 """
 
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -61,6 +62,11 @@ def _seconds(step: Callable[[], object]) -> float:
 def clearly(leads: pd.Series) -> str:
     """Whether `leads` are "clearly" or "not clearly" above 0, by the standard of the hypotheses."""
     return "clearly" if judge(mean_interval(leads, _ALPHA)) == "reproduced" else "not clearly"
+
+
+def count(mean: float) -> str:
+    """A mean count, with a decimal only where it is small."""
+    return f"{mean:.0f}" if mean >= 10 else f"{mean:.1f}"
 
 
 def _above(words: str, values: pd.Series, spec: str, limit: float = 0, alpha: float = _ALPHA) -> Condition:
@@ -283,21 +289,21 @@ def report(
         measured: By metric, the tables of the experiments.
         at_largest_budget: The mean `regressions` and `kinds`, with a row for each selector.
     """
-    found = at_largest_budget["regressions"]
-    kinds = at_largest_budget["kinds"]
-    hypotheses = [claim for claim in claims if claim.id.startswith("behavior_h")]
-    reproduced = sum(claim.status == "reproduced" for claim in hypotheses)
-    accuracy = measured["accuracy"]["original"].mean()
+    found = at_largest_budget["regressions"].map(count)
+    kinds = at_largest_budget["kinds"].map(count)
+    statuses = Counter(claim.status for claim in claims if claim.id.startswith("behavior_h"))
+    accuracy = measured["accuracy"]["original"]
     summary = (
-        f"We changed a small image classifier, with {accuracy:.0%} accuracy on {label(data.name)}, in "
+        f"We changed a small image classifier, with {accuracy.mean():.0%} accuracy on {label(data.name)}, in "
         f"several ways, and chose {budget} test images to find the answers that each change broke. Tests "
-        f"that cover a map of the model's behavior find {found['covering, exact map']:.0f} broken answers, "
-        f"against {found['random']:.0f} for random tests, and we reproduce {reproduced or 'none'} of the "
-        "five published hypotheses about that map. In an exploratory comparison, simply testing where the "
-        f"old and the new model disagree finds {found['plain disagreement']:.0f}, while our own selector "
-        f"spreads those tests and finds {found['spread disagreement']:.0f}, with "
-        f"{kinds['spread disagreement']:.0f} different kinds of mistake in place of "
-        f"{kinds['plain disagreement']:.0f}."
+        f"that cover a map of the model's behavior find {found['covering, exact map']} broken answers, "
+        f"against {found['random']} for random tests; of five published hypotheses about that map, our "
+        f"{len(accuracy)} runs support {statuses['reproduced'] or 'none'}, contradict "
+        f"{statuses['not_reproduced'] or 'none'} and leave {statuses['inconclusive'] or 'none'} open. In an "
+        "exploratory comparison, simply testing where the old and the new model disagree finds "
+        f"{found['plain disagreement']} broken answers, of {kinds['plain disagreement']} different kinds, "
+        f"and our own selector, which aims for variety, finds {found['spread disagreement']}, of "
+        f"{kinds['spread disagreement']} kinds."
     )
     rows = [
         mean_interval(values).row(metric, of=name)
