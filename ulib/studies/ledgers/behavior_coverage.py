@@ -246,7 +246,8 @@ def faults(regressions: pd.DataFrame, kinds: pd.DataFrame) -> Ruling:
     return _rule(
         "faults",
         "",
-        "Spreading tests over the inputs on which two models disagree finds many regressions, of many kinds.",
+        "Tests spread over the inputs on which two models disagree find over three times as many regressions "
+        "as random tests, and of varied kinds.",
         "It finds over three times as many regressions as random tests, and more kinds of regression than "
         "plain disagreement.",
         [
