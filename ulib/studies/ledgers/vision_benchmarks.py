@@ -157,12 +157,10 @@ def on_fooling(games: Games) -> str:
     for name in names:
         accuracy = games[name]["logistic"].accuracy()
         auc = games[name]["lira_online"].auc()
-        second = "but online LiRA still finds a leak"
+        second = f"yet online LiRA still finds a leak, with an AUC of {auc:.2f}"
         if name not in leaking(games):
-            second = "and online LiRA finds no clear leak either"
-        sentences.append(
-            f"{label(name)} holds the usual attack to {accuracy.value:.0%} accuracy, {second} (AUC {auc:.2f})"
-        )
+            second = f"and online LiRA to an AUC of {auc:.2f}, which is not clearly above 0.55"
+        sentences.append(f"{label(name)} holds the usual attack to {accuracy.value:.0%} accuracy, {second}")
     return ". ".join(sentences)
 
 
@@ -189,7 +187,7 @@ def on_retraining(updates: Mapping[str, UpdateLeak]) -> str:
     """How the methods' updates compare with Retrain's."""
     gain = f"After Retrain the attacker gains {updates['retrain'].harm():.3f} in AUC"
     if not _retrain_leaves_room(updates):
-        return f"{gain}, which is too little for any method to improve on"
+        return f"{gain}. That is next to nothing, so no method can be shown to be safer than Retrain"
     leads = _leads_over_retrain(updates)
     less = sum(lead.low > 0 for lead in leads.values())
     more = sum(lead.high < 0 for lead in leads.values())
