@@ -440,7 +440,8 @@ def _summary(results: Results) -> str:
     first = (
         f"We deleted {schedule.forget_share:.0%} of the training data from {len(schedule.role)} small models "
         f"that overfit {label(results.experiment.fleet.data.name)}, and a strong attack "
-        f"still recognised the deleted examples after {len(leaks)} of {len(tuned)} unlearning methods."
+        f"still recognised the deleted examples after {len(leaks)} of {len(tuned)} unlearning methods that "
+        "were tuned to keep the models' accuracy."
     )
     fools = [name for name in fooling(results.games) if name in leaking(results.games)]
     second = "No method was shown to fool the weaker attack that most papers report while it still leaked."
@@ -454,8 +455,11 @@ def _summary(results: Results) -> str:
     name = results.followed
     third = "Such small models can test the attacks, but cannot rank the methods."
     if leaks_in_the_end(rounds, name):
+        subject = label(name)
+        if name not in leaking(results.games):
+            subject += ", which showed no clear leak after a single request,"
         third = (
-            f"An exploratory test on only {rounds.models} models suggests that one method, {label(name)}, "
+            f"An exploratory test on only {rounds.models} models suggests that {subject} "
             f"{trend(rounds, name)} when requests repeat: an attack's AUC is "
             f"{bare(rounds.first('auc')[name]):.2f} after one request and "
             f"{bare(rounds.last('auc')[name]):.2f} after {rounds.count}, where guessing gives 0.5."
