@@ -71,7 +71,8 @@ def _scope(result: FuzzResult) -> str:
         return (
             f"Of {versions.items:,} items, {versions.pairs:,} have two versions that differ in "
             f"{result.target}, and {versions.shams:,} have two with the same attributes. Each item counts "
-            f"once in an interval, and a kind of item rarer than 1 in {versions.pairs // 3:,} may be absent."
+            "once in an interval. A sample of this size may miss a kind of item that is rarer than 1 in "
+            f"{versions.pairs // 3:,}."
         )
     split = f"{result.fitted_rows:,} rows fitted the mechanisms and {probed:,} others were probed."
     if result.parameters["each_row_once"]:

@@ -43,9 +43,10 @@ def _path_rules(result: FuzzResult) -> Iterator[Rule]:
         elif effect.verdict == INCONCLUSIVE:
             reason, remedy = forecasts.for_effect(result, effect)
         stays = "move no more than the references'" if result.over_references else "stay the same"
+        limited = "an excess over the references" if result.over_references else "an effect"
         yield Rule(
             effect.title,
-            f"an effect of at most {result.tolerance:g}",
+            f"{limited} of at most {result.tolerance:g}",
             ", ".join(measured),
             _OUTCOMES[effect.verdict],
             reason,

@@ -86,7 +86,7 @@ class FewTrainingsExhibits(Exhibits[FewTrainingsFindings]):
         if examples := self._caught["exposed_examples"]:
             caught.append(f"leaves the {examples} best remembered real examples exposed")
         sentences = [
-            f"This audit would have caught a method that {', or that '.join(caught) or 'does nothing'}. "
+            f"This audit would not have passed a method that {', or that '.join(caught) or 'does nothing'}. "
             "Smaller failures may pass.",
             f"The audit ran the method {runs} times. A method that fails in one run of ten would get through "
             f"that many runs {0.9**runs:.0%} of the time.",
