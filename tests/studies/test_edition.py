@@ -25,13 +25,8 @@ def test_sentences_are_counted():
     assert sentences("Grimes et al. (2024) give 0.5. Is it so? ℓ1-sparse has 0.7 [0.6, 0.8].") == 3
 
 
-def test_every_run_but_the_listed_ones_is_of_todays_notebook():
-    """Their pages warn that a rerun may differ.
-
-    The RULI games on CIFAR ran the same experiments as today's notebook, with its earlier figures and words.
-    """
-    outdated = {"ruli_games_cifar10"}
-    assert {run.chapter.name for run in RUNS if run.warning} == outdated
+def test_every_run_is_of_todays_notebook():
+    assert [run.chapter.name for run in RUNS if run.warning] == []
 
 
 def test_new_words_keep_a_stored_run_and_new_code_outdates_it():

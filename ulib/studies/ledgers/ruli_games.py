@@ -139,7 +139,7 @@ def claim_resilience(claims: Claims, excess: Mapping[str, Estimate]) -> Claim:
     return claims.add(
         "resilience",
         "PIII and Experiments a",
-        "A method that resists the privacy attack need not behave like retraining.",
+        "The privacy attack can understate how far a method is from retraining.",
         "For some method, both the efficacy game and the retrain gap have a higher AUC than the privacy "
         "game.",
         excess,

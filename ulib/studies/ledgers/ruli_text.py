@@ -71,7 +71,7 @@ def claims(
     judged.add(
         "efficacy",
         "PIII and Experiments (b)",
-        "On text, a method that resists the privacy attack need not behave like retraining.",
+        "On text, the privacy attack can understate how far a method is from retraining.",
         "For some method, both the efficacy game and the retrain gap have a higher AUC than the privacy "
         "game.",
         excess,
