@@ -12,6 +12,7 @@ from ulib.fleet import Method
 from ulib.membership import Decisions, Evidence, Experiment, Games, Limits, Outcome
 from ulib.membership.rules.decide import judge
 from ulib.report import Claim, Claims, Estimate, Rule, Work, label, least, mean_interval, verdict_of
+from ulib.studies.ledgers.phrases import bare, joined
 
 PRIVACY = "ruli_privacy"
 FEWEST_SHADOWS = 24  # for a claim to be judged
@@ -48,11 +49,6 @@ _POSTER = {  # those metrics in percent, for the population attack and for RULI
 def title(setting: str) -> str:
     """What the chapter calls a choice of targets."""
     return _TITLES.get(setting, setting)
-
-
-def bare(estimate: Estimate) -> Estimate:
-    """The estimate without its interval, for a sentence."""
-    return Estimate(estimate.value, status=estimate.status)
 
 
 def rules_of(evidence: Evidence, played: Mapping[str, Decisions] | None = None) -> list[Rule]:
@@ -185,7 +181,7 @@ def claim_diluted(claims: Claims, gains: Mapping[str, Estimate], shadows: int) -
         "For each method, the privacy AUC is higher on the diluted vulnerable targets than on random "
         "targets.",
         gains,
-        ours=f"On the vulnerable targets the AUC is {_joined(found)}",
+        ours=f"On the vulnerable targets the AUC is {joined(found)}",
         published="higher by 0.066 for ℓ1-sparse, and by 0.098 for SCRUB",
         untestable=too_few(shadows),
         figure="diluted",
@@ -205,7 +201,7 @@ def claim_highly_diluted(claims: Claims, rates: Mapping[str, Estimate], shadows:
         rates,
         above=0.01,
         need="any",
-        ours=f"Of those targets RULI catches {_joined(found)}",
+        ours=f"Of those targets RULI catches {joined(found)}",
         published="8.7% on CIFAR-10",
         untestable=too_few(shadows),
         figure="highly_diluted",
@@ -245,7 +241,7 @@ def claim_batches(
         drops,
         above=0.01,
         need="any",
-        ours=f"Without sorting, {label(method)}'s lowest AUC is {best:.2f}. It is {_joined(found)}",
+        ours=f"Without sorting, {label(method)}'s lowest AUC is {best:.2f}. It is {joined(found)}",
         marks=["exploratory"],
         untestable=untestable,
         figure="batches",
@@ -323,9 +319,3 @@ def higher_or_lower(difference: Estimate) -> str:
     if difference.value < 0:
         return f"lower by {_negated(difference):.3f}"
     return f"higher by {difference:.3f}"
-
-
-def _joined(parts: Sequence[str]) -> str:
-    if len(parts) < 2:
-        return parts[0] if parts else "not measured"
-    return f"{', '.join(parts[:-1])} and {parts[-1]}"

@@ -11,6 +11,7 @@ import pandas as pd
 from ulib.fleet import Method
 from ulib.membership import Epsilons, Evidence, Experiment, Games, Outcome, UpdateLeak
 from ulib.report import Claims, Estimate, Report, Work, label
+from ulib.studies.ledgers.phrases import bare, joined
 
 Estimates = Mapping[str, Estimate]
 
@@ -110,19 +111,9 @@ def work(
     return jobs
 
 
-def bare(estimate: Estimate) -> Estimate:
-    """The estimate without its interval, for a sentence."""
-    return Estimate(estimate.value, status=estimate.status)
-
-
 def in_words(names: Iterable[str]) -> str:
     """Methods as a list in a sentence, as in "SSD, SCRUB and Finetune"."""
-    return _joined([label(name) for name in names])
-
-
-def _joined(phrases: Sequence[str]) -> str:
-    *first, last = phrases or ["no method"]
-    return f"{', '.join(first)} and {last}" if first else last
+    return joined([label(name) for name in names], "no method")
 
 
 def approximate(names: Iterable[str]) -> list[str]:
@@ -329,7 +320,7 @@ def _update_claims(found: Claims, updates: Mapping[str, UpdateLeak]) -> None:
     gains = _gains(updates)
     ours = "No method's gain is clearly above 0.01"
     if names := harmful(updates):
-        ours = "The attacker gains " + _joined([f"{gains[name]:.3f} after {label(name)}" for name in names])
+        ours = "The attacker gains " + joined([f"{gains[name]:.3f} after {label(name)}" for name in names])
     found.add(
         "no_harm",
         "3",
